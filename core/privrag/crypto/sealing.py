@@ -1,0 +1,90 @@
+"""The one primitive that seals everything: HKDF-SHA256, AES-256-CBC, then HMAC-SHA256."""
+
+import hashlib
+import hmac
+import os
+
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+from cryptography.hazmat.primitives.kdf.hkdf import HKDF
+
+from privrag.errors import IntegrityError
+
+KEY_BYTES = 32
+_SALT, _BLOCK, _TAG, _LENGTH = 32, 16, 32, 4
+_HEADER = _SALT + _BLOCK
+_SHA256 = hashes.SHA256()
+
+
+def new_key() -> bytes:
+    return os.urandom(KEY_BYTES)
+
+
+def new_address() -> bytes:
+    """A random identifier for a vault, an area or a page."""
+    return os.urandom(16)
+
+
+def digest(*parts: bytes) -> bytes:
+    """SHA-256 of the parts, joined."""
+    return hashlib.sha256(b"".join(parts)).digest()
+
+
+def keyed_digest(key: bytes, message: bytes) -> bytes:
+    return hmac.digest(key, message, "sha256")
+
+
+def derive(key: bytes, salt: bytes, info: bytes, length: int = KEY_BYTES) -> bytes:
+    return HKDF(_SHA256, length, salt, info).derive(key)
+
+
+def frame(*parts: bytes) -> bytes:
+    """Join the parts so that no other parts give the same bytes."""
+    return b"".join([len(part).to_bytes(4) + part for part in parts])
+
+
+def context(purpose: str, *parts: bytes) -> bytes:
+    """What a box is for and where it belongs. A box opens only in the context that sealed it."""
+    return frame(b"privrag/1", purpose.encode(), *parts)
+
+
+def padded_length(length: int) -> int:
+    """Padmé, in whole blocks: a size shows only its leading bits and grows by at most 12%."""
+    exponent = length.bit_length() - 1
+    step = max(_BLOCK, 1 << max(0, exponent - exponent.bit_length()))
+    return -(-length // step) * step
+
+
+def tag_of(box: bytes) -> bytes:
+    """The box's MAC, which stands for the whole box once it has been checked."""
+    return box[-_TAG:]
+
+
+def _mac(key: bytes, context: bytes, *parts: bytes | memoryview) -> bytes:
+    mac = hmac.new(key, len(context).to_bytes(4) + context, "sha256")
+    for part in parts:
+        mac.update(part)
+    return mac.digest()
+
+
+def seal(key: bytes, plaintext: bytes | memoryview, context: bytes) -> bytes:
+    header = os.urandom(_HEADER)
+    keys = derive(key, header[:_SALT], b"Seal", 2 * KEY_BYTES)
+    size = len(plaintext)
+    padding = size.to_bytes(_LENGTH).rjust(padded_length(size + _LENGTH) - size, b"\0")
+    encryptor = Cipher(algorithms.AES256(keys[:KEY_BYTES]), modes.CBC(header[_SALT:])).encryptor()
+    parts = (header, encryptor.update(plaintext), encryptor.update(padding))
+    return b"".join((*parts, _mac(keys[KEY_BYTES:], context, *parts)))
+
+
+def unseal(key: bytes, box: bytes, context: bytes) -> memoryview:
+    size = len(box) - _HEADER - _TAG
+    keys = derive(key, box[:_SALT], b"Seal", 2 * KEY_BYTES)
+    unverified = memoryview(box)[:-_TAG]
+    genuine = hmac.compare_digest(_mac(keys[KEY_BYTES:], context, unverified), tag_of(box))
+    if not genuine or size < _BLOCK or size % _BLOCK:
+        raise IntegrityError("stored data does not verify: the database was altered or damaged")
+    padded = bytearray(size + _BLOCK - 1)
+    cipher = Cipher(algorithms.AES256(keys[:KEY_BYTES]), modes.CBC(box[_SALT:_HEADER]))
+    cipher.decryptor().update_into(unverified[_HEADER:], padded)
+    return memoryview(padded)[: int.from_bytes(padded[size - _LENGTH : size])]

@@ -1,0 +1,87 @@
+"""The sealed head, which vouches for everything else in a vault."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from privrag import codec
+from privrag.crypto import sealing
+from privrag.engine.directory import Entry
+from privrag.errors import IntegrityError
+from privrag.schemes import SCHEMES, Scheme
+
+CHUNKS = ""
+"""The name of the area that holds a vault's chunks."""
+NO_PAST = bytes(32)
+
+
+class AreaHead(NamedTuple):
+    """`digest` covers the tags of all pages in order; `listing` is the scheme's to define."""
+
+    origin: bytes
+    dimension: int
+    records: int
+    next_serial: int
+    listing: bytes
+    digest: bytes
+
+
+class Head(NamedTuple):
+    """`past` is the running hash of all earlier heads. An empty area is not listed.
+
+    A private vault also keeps the seeds of its identities and the names of the groups it owns.
+    """
+
+    version: int
+    past: bytes
+    entry: bytes
+    areas: Mapping[str, AreaHead]
+    seeds: list[bytes]
+    groups: list[str]
+
+    def __repr__(self) -> str:
+        return f"<Head {self.version}>"
+
+
+class Snapshot(NamedTuple):
+    """A verified entry and head that belong together, and the key that opened them."""
+
+    entry: Entry
+    head: Head
+    tag: bytes
+    key: bytes
+
+    def __repr__(self) -> str:
+        return f"<Snapshot {self.head.version}>"
+
+    @property
+    def trail(self) -> bytes:
+        """The running hash up to and including this head."""
+        return sealing.digest(self.head.past, self.tag)
+
+    def scheme(self, origin: bytes) -> Scheme:
+        return SCHEMES[self.entry.scheme](self.key, self.entry.vault, origin)
+
+
+def _context(entry: Entry) -> bytes:
+    return sealing.context("head", entry.vault, codec.utf8(entry.scheme), entry.subject)
+
+
+def seal_head(entry: Entry, head: Head, key: bytes) -> tuple[Snapshot, bytes]:
+    areas = {name: list(area) for name, area in head.areas.items()}
+    box = sealing.seal(key, codec.pack(head._asdict() | {"areas": areas}), _context(entry))
+    return Snapshot(entry, head, sealing.tag_of(box), key), box
+
+
+def open_head(entry: Entry, box: bytes | None, tag: bytes | None, key: bytes) -> Snapshot:
+    if box is None or tag != sealing.tag_of(box):
+        raise IntegrityError("the vault's head is missing or was altered")
+    encoded = sealing.unseal(key, box, _context(entry))
+    try:
+        values = codec.unpack(encoded)
+        values["areas"] = {name: AreaHead(*area) for name, area in values["areas"].items()}
+        head = Head(**values)
+    except (ValueError, TypeError, LookupError, AttributeError):
+        raise IntegrityError("the vault's head is malformed") from None
+    if head.entry != entry.digest:
+        raise IntegrityError("the vault's head and its directory entry do not belong together")
+    return Snapshot(entry, head, sealing.tag_of(box), key)

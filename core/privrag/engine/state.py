@@ -1,0 +1,148 @@
+"""What this process holds of one vault. All handles on the vault share it."""
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import TypeAlias
+from weakref import WeakSet
+
+from privrag import limits
+from privrag.engine.head import AreaHead, Snapshot
+from privrag.engine.locks import FairLock
+from privrag.engine.pages import Arrivals, Opened, read_pages
+from privrag.engine.paging import new_area, write_change
+from privrag.engine.store import Admit, Store
+from privrag.engine.table import Table
+from privrag.errors import InvalidValueError, PrivRAGError
+from privrag.inputs import Batch
+from privrag.storage.tables import StoredPage, Tables, Wanted
+
+Removal: TypeAlias = Callable[[Table], Sequence[int]]
+"""Chooses the distinct rows to remove, once the table is up to date and locked."""
+
+_BASE_BYTES = 8 << 10
+_STREAM_BYTES = 8 << 20
+
+
+class State:
+    """Hold `mutex` to call any method but `current`. Dropping `tables` is safe at any time."""
+
+    def __init__(self, store: Store, subject: bytes) -> None:
+        self.store = store
+        self.subject = subject
+        self.mutex = FairLock()
+        self.snapshot: Snapshot | None = None
+        self.tables: dict[str, Table] = {}
+        self.keys: dict[bytes, bytes] = {}
+        """The vault key behind each trapdoor that a handle was opened with."""
+        self.groups: WeakSet[State] | None = None
+        self.ended: tuple[type[PrivRAGError], str] | None = None
+
+    @property
+    def nbytes(self) -> int:
+        return _BASE_BYTES + sum([table.nbytes for table in list(self.tables.values())])
+
+    def end(self, error: type[PrivRAGError], message: str) -> None:
+        self.ended = error, message
+        self.snapshot, self.tables, self.keys = None, {}, {}
+
+    def check_open(self) -> None:
+        if self.ended:
+            raise self.ended[0](self.ended[1])
+
+    def current(self, area: AreaHead, name: str) -> Table | None:
+        table = self.tables.get(name)
+        return table if table and table.area.digest == area.digest else None
+
+    def sync(self, tables: Tables, admit: Admit, name: str | None) -> tuple[Snapshot, Table | None]:
+        """Catch up with the database: the head, and the named area's table unless it is empty."""
+        while True:
+            self.check_open()
+            known, table = self.snapshot, None if name is None else self.tables.get(name)
+            wanted = _guess(known, name, table)
+            with self.store.read(tables, self.subject, admit, known, wanted) as (snapshot, pages):
+                self._adopt(snapshot)
+                if name is None or (area := snapshot.head.areas.get(name)) is None:
+                    return snapshot, None
+                if wanted and wanted.area == area.origin:
+                    return snapshot, self._load(snapshot, name, table, pages)
+
+    def _adopt(self, snapshot: Snapshot) -> None:
+        for name, table in list(self.tables.items()):
+            area = snapshot.head.areas.get(name)
+            if area is None or area.origin != table.area.origin:
+                self.tables.pop(name, None)
+        self.snapshot = snapshot
+
+    def _load(
+        self, snapshot: Snapshot, name: str, table: Table | None, stream: Iterable[StoredPage]
+    ) -> Table:
+        area, version = snapshot.head.areas[name], snapshot.head.version
+        scheme, arrivals = snapshot.scheme(area.origin), Arrivals(stream)
+        if table is None:
+            table = Table(area, version, read_pages(scheme, area, {}, arrivals.take, arrivals.rest))
+        elif table.area.digest != area.digest:
+            dropped = scheme.dropped(area.listing, table.pages)
+            known = {a: page for a, page in table.pages.items() if a not in dropped}
+            pages = list(read_pages(scheme, area, known, arrivals.take, arrivals.rest))
+            table = self._update(name, table, pages, dropped, snapshot)
+        self.tables[name] = table
+        return table
+
+    def _update(
+        self, name: str, table: Table, pages: list[Opened], dropped: Collection[bytes], to: Snapshot
+    ) -> Table:
+        try:
+            return table.update(to.head.areas[name], to.head.version, pages, dropped)
+        except BaseException:
+            self.tables.pop(name, None)
+            raise
+
+    def write(self, admit: Admit, name: str, removal: Removal | None, added: Batch | None) -> int:
+        """Remove rows (all, without `removal`) and add a batch. Returns how many were removed."""
+        store = self.store
+        if removal and name not in self.tables:  # load it before making other writers wait
+            self.sync(store.tables, admit, name)
+        with store.database.transaction() as transaction:
+            transaction.lock(self.subject)
+            tables = Tables(transaction)
+            before, table = self.sync(tables, admit, name if removal else None)
+            areas = dict(before.head.areas)
+            old = areas.pop(name, None)
+            _check_fit(old, added, len(areas))
+            rows = removal(table) if removal and table else []
+            removed = len(rows) if removal or not old else old.records
+            if not (removed or added):
+                return 0
+            if old and removed == old.records:
+                tables.drop_area(before.entry.vault, old.origin)
+                table, rows = None, []
+            if added and not table:
+                table = Table(new_area(added.vectors.shape[1]), 0)
+            if table:
+                areas[name], pages, dropped = write_change(tables, before, table, rows, added)
+            after = store.append(tables, before, areas=areas)
+        self._adopt(after)
+        if table:
+            self.tables[name] = self._update(name, table, pages, dropped, after)
+        if removed:
+            store.scrub()
+        store.remember({self.subject: after})
+        return removed
+
+
+def _guess(known: Snapshot | None, name: str | None, table: Table | None) -> Wanted | None:
+    """Which pages to ask for along with the new head, going by the last one."""
+    if table:
+        return Wanted(table.area.origin, table.version, many=False)
+    if known is None or name is None or (area := known.head.areas.get(name)) is None:
+        return None
+    return Wanted(area.origin, many=area.records * (4 * area.dimension + 1024) > _STREAM_BYTES)
+
+
+def _check_fit(area: AreaHead | None, added: Batch | None, other_areas: int) -> None:
+    if added and area and added.vectors.shape[1] != area.dimension:
+        raise InvalidValueError(
+            f"the new vectors have {added.vectors.shape[1]} dimensions, but the vault holds "
+            f"vectors of {area.dimension}: use one embedding model throughout"
+        )
+    if added and not area and not added.vectors.shape[1] and other_areas >= limits.AREAS:
+        raise InvalidValueError(f"a vault may have at most {limits.AREAS} areas")

@@ -1,0 +1,155 @@
+"""One area of a vault, in memory."""
+
+import threading
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from copy import copy
+from functools import cache
+
+import numpy as np
+
+from privrag import codec
+from privrag.engine.head import AreaHead
+from privrag.engine.locks import SharedLock
+from privrag.engine.pages import Opened, Page, Serials
+from privrag.errors import IntegrityError
+from privrag.search.columns import Record
+from privrag.search.index import Index
+from privrag.search.shortlist import Floats, Rows
+
+_ID_BYTES = 170
+_ROW_BYTES = 48
+
+
+def _joined(arrays: Sequence[Rows]) -> Rows:
+    return np.concatenate(arrays) if arrays else np.empty(0, np.int64)
+
+
+class Table:
+    """Pages hold the records, the index holds the vectors, and rows tie the two together.
+
+    Read under `lock`. `update` takes it alone, so a reader sees a whole write or none of it.
+    """
+
+    def __init__(self, area: AreaHead, version: int, pages: Iterable[Opened] = ()) -> None:
+        self.area = area
+        self.version = version
+        """The version of the head that this table was last brought up to."""
+        self.lock = SharedLock()
+        self.pages: dict[bytes, Page] = {}
+        self.index = Index(area.dimension, area.records)
+        self._page_of = np.empty(area.records, object)
+        self._slot_of = np.empty(area.records, np.int32)
+        self._page_bytes = 0
+        self._rows_by_id: dict[str, int] | None = None
+        self._mapping = threading.Lock()
+        self._torn = False
+        for page, vectors in pages:
+            self._place(page, self.index.vectors.add(vectors))
+
+    @property
+    def nbytes(self) -> int:
+        rows = _ROW_BYTES * len(self._slot_of) + _ID_BYTES * len(self._rows_by_id or ())
+        return self.index.nbytes + self._page_bytes + rows
+
+    def share(self) -> None:
+        self.lock.share()
+        if self._torn:
+            self.lock.unshare()
+            raise IntegrityError("the vault changed and could not be brought up to date")
+
+    def locate(self, row: int) -> tuple[Page, int]:
+        return self._page_of[row], self._slot_of.item(row)
+
+    def record(self, row: int) -> Record:
+        record: Record = codec.unpack(self._page_of[row].record(self._slot_of.item(row)))
+        return record
+
+    def scan(self) -> Iterator[tuple[Rows, list[Record]]]:
+        for page in self.pages.values():
+            yield page.rows, list(map(codec.unpack, page.records()))
+
+    def rows_by_id(self) -> Mapping[str, int]:
+        with self._mapping:
+            if self._rows_by_id is None:
+                self._rows_by_id = {
+                    record[0]: row
+                    for rows, records in self.scan()
+                    for row, record in zip(rows.tolist(), records, strict=True)
+                }
+            return self._rows_by_id
+
+    def rows_of(self, ids: Iterable[str]) -> list[int]:
+        """The rows of those ids that exist, each once."""
+        rows = map(self.rows_by_id().get, dict.fromkeys(ids))
+        return [row for row in rows if row is not None]
+
+    def in_order(self, rows: Rows) -> Rows:
+        """The rows, in the order in which their records were written."""
+        serials = [page.serials.item(slot) for page, slot in map(self.locate, rows.tolist())]
+        return rows[np.argsort(serials)]
+
+    def update(
+        self, area: AreaHead, version: int, pages: Sequence[Opened], dropped: Collection[bytes]
+    ) -> "Table":
+        """Take in new and rewritten pages. Only records that came or went touch the index.
+
+        Returns the table to use from now on: a smaller one, if many rows have fallen free.
+        """
+        addresses = [*dropped, *(page.place.address for page, _ in pages)]
+        old = [self.pages[address] for address in addresses if address in self.pages]
+        with self.lock.alone():
+            self._torn = True
+            rows = self._carry_over(old, _joined([page.serials for page, _ in pages]))
+            self._page_bytes -= sum(page.nbytes for page in old)
+            for address in dropped:
+                del self.pages[address]
+            for page, vectors in pages:
+                own, rows = rows[: len(vectors)].copy(), rows[len(vectors) :]
+                if len(new := np.flatnonzero(own < 0)):
+                    own[new] = self._add(page, new.tolist(), vectors[new])
+                self._place(page, own)
+            self.area, self.version, self._torn = area, version, False
+        if self.index.vectors.size > 64 + area.records * 1.125:
+            return self._compacted()
+        return self
+
+    def _carry_over(self, old: Sequence[Page], serials: Serials) -> Rows:
+        """The row of each serial that was there before, else -1. Frees the rows left over."""
+        before, rows = _joined([p.serials for p in old]), _joined([p.rows for p in old])
+        _, was, now = np.intersect1d(before, serials, assume_unique=True, return_indices=True)
+        if len(was) < len(rows):
+            gone = np.delete(rows, was)
+            if self._rows_by_id is not None:
+                for row in gone.tolist():
+                    del self._rows_by_id[self.record(row)[0]]
+            self.index.remove(gone)
+            self._page_of[gone] = None
+        carried = np.full(len(serials), -1)
+        carried[now] = rows[was]
+        return carried
+
+    def _add(self, page: Page, slots: list[int], vectors: Floats) -> Rows:
+        @cache
+        def records() -> list[Record]:
+            return [codec.unpack(page.record(slot)) for slot in slots]
+
+        rows = self.index.add(vectors, records)
+        if self._rows_by_id is not None:
+            self._rows_by_id.update(zip([r[0] for r in records()], rows.tolist(), strict=True))
+        return rows
+
+    def _place(self, page: Page, rows: Rows) -> None:
+        if (size := self.index.vectors.size) > len(self._slot_of):
+            more = size - len(self._slot_of) + size // 8
+            self._page_of = np.concatenate([self._page_of, np.empty(more, object)])
+            self._slot_of = np.concatenate([self._slot_of, np.empty(more, np.int32)])
+        page.rows = rows
+        self._page_of[rows] = page
+        self._slot_of[rows] = np.arange(len(rows))
+        self.pages[page.place.address] = page
+        self._page_bytes += page.nbytes
+
+    def _compacted(self) -> "Table":
+        take = self.index.vectors.take
+        pages = ((copy(page), take(page.rows)) for page in self.pages.values())
+        return Table(self.area, self.version, pages)

@@ -1,0 +1,79 @@
+"""FAISS's 4-bit fast scan, which proposes rows for exact scoring."""
+
+from collections.abc import Callable, Iterator
+from math import sqrt
+from typing import Any, TypeAlias
+
+import faiss
+import numpy as np
+from numpy.typing import NDArray
+
+Floats: TypeAlias = NDArray[np.float32]
+Rows: TypeAlias = NDArray[np.int64]
+Mask: TypeAlias = NDArray[np.bool_]
+
+_LEVELS = 15
+_DEVIATIONS = 4.5
+
+
+class Shortlist:
+    """Codes for unit vectors, row for row. `blocks` yields all of them, in order."""
+
+    def __init__(self, dimension: int, blocks: Callable[[], Iterator[Floats]]) -> None:
+        ends = np.concatenate([(block.min(axis=0), block.max(axis=0)) for block in blocks()])
+        self._low, self._high = ends.min(axis=0), ends.max(axis=0)
+        self._range = self._high - self._low
+        self._index: Any = faiss.IndexSQFastScan(
+            dimension, faiss.ScalarQuantizer.QT_4bit, faiss.METRIC_INNER_PRODUCT
+        )
+        self._index.train(np.stack([self._low, self._high]))
+        for block in blocks():
+            self._index.add(block)
+        self.strays: Rows = np.empty(0, np.int64)
+        """Rows added later that lie outside the trained ranges, so their codes prove nothing."""
+
+    @property
+    def nbytes(self) -> int:
+        return int(self._index.ntotal * self._index.code_size)
+
+    def put(self, rows: Rows, units: Floats) -> None:
+        """Overwrite known rows in place, and append the rest, which follow on in order."""
+        known = rows < self._index.ntotal
+        if known.any():
+            packer, codes = self._index.get_CodePacker(), self._index.codes
+            blocks = faiss.rev_swig_ptr(codes.get(), codes.size()).reshape(-1, packer.block_size)
+            new_codes = self._index.sq.compute_codes(units[known])
+            for row, code in zip(rows[known].tolist(), new_codes, strict=True):
+                packer.pack_1(code, row, blocks)
+        if not known.all():
+            self._index.add(units[~known])
+        clipped = np.linalg.norm(units - units.clip(self._low, self._high), axis=1)
+        outside = clipped > self._range.mean() / _LEVELS / 2
+        if len(self.strays) or outside.any():
+            self.strays = np.concatenate([self.strays[~np.isin(self.strays, rows)], rows[outside]])
+
+    def propose(self, query: Floats, count: int, mask: Mask | None) -> tuple[Rows, Floats]:
+        """Up to `count` rows that the mask allows, with estimated scores, best first."""
+        parameters = None
+        if mask is not None:
+            bitmap = np.packbits(mask, bitorder="little")
+            selector = faiss.IDSelectorBitmap(bitmap)
+            parameters = faiss.SearchParameters()
+            parameters.sel = selector
+        estimates, rows = self._index.search(query[None], count, params=parameters)
+        if rows[0, -1] < 0:
+            return rows[rows >= 0], estimates[rows >= 0]
+        return rows[0], estimates[0]
+
+    def margin(self, query: Floats, errors: Floats) -> float:
+        """How far above its estimate an unseen row may score, given the errors of seen ones.
+
+        Codes round each component to a step of its range. The scan rounds again, to units that
+        fit each dimension in 8 bits and their sum in 16, which blinds it to the narrowest ones.
+        """
+        spans = np.abs(query) * self._range
+        unit = max(float(spans.max()) / 255, float(spans.sum()) / 65535)
+        variance = (float(spans @ spans) / _LEVELS**2 + unit * unit * len(spans)) / 12
+        unseen = float(spans @ (spans < unit)) / 2
+        expected = float(errors.sum()) / len(errors) + _DEVIATIONS * sqrt(variance) + unseen
+        return max(expected, float(errors.max()))

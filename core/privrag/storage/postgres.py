@@ -1,0 +1,157 @@
+"""The PostgreSQL engine, on psycopg 3 and its pool."""
+
+import threading
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TypeAlias
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+from psycopg_pool import ConnectionPool
+
+from privrag.errors import InvalidValueError, StorageError
+from privrag.storage.database import Database, Row, Transaction
+
+_Connection: TypeAlias = psycopg.Connection[Row]
+_Pool: TypeAlias = ConnectionPool[_Connection]
+
+_POOL_SIZE = 8
+_WAIT_SECONDS = 30
+_inherited: list[_Pool] = []
+"""Pools from before a fork. Closing or collecting them would end the parent's connections."""
+
+
+def _run(connection: _Connection, sql: str, parameters: Sequence[object] = ()) -> list[Row]:
+    cursor = connection.execute(sql.replace("?", "$").encode(), parameters, binary=True)
+    return [] if cursor.rownumber is None else cursor.fetchall()
+
+
+class _Transaction(Transaction):
+    postgres = True
+
+    def __init__(self, connection: _Connection) -> None:
+        self._connection = connection
+
+    def run(self, sql: str, parameters: Sequence[object] = ()) -> list[Row]:
+        return _run(self._connection, sql, parameters)
+
+    def stream(self, sql: str, parameters: Sequence[object]) -> Generator[Row, None, None]:
+        cursor = self._connection.cursor(binary=True)
+        yield from cursor.stream(sql.replace("?", "$").encode(), parameters)
+
+    def lock(self, name: bytes, *, shared: bool = False) -> None:
+        function = "pg_advisory_xact_lock_shared" if shared else "pg_advisory_xact_lock"
+        self.run(f"SELECT {function}(?1::bigint)", [int.from_bytes(name[-8:], signed=True)])
+
+
+class PostgreSQL(Database):
+    """Keeps two pools, so that writes and long reads never hold up the short reads."""
+
+    postgres = True
+
+    def __init__(self, url: str) -> None:
+        try:
+            settings = conninfo_to_dict(url)
+        except (psycopg.Error, ValueError):
+            settings = None
+        # An unescaped @ or / in a password spills it into fields that error messages quote.
+        if settings is None or any(
+            "@" in str(settings.get(f, "")) for f in ("host", "port", "dbname")
+        ):
+            raise InvalidValueError(
+                "the PostgreSQL URL is malformed: percent-encode any of @ / ? % in its password"
+            )
+        self._options = {
+            "connect_timeout": 10,
+            **settings,
+            "autocommit": True,
+            "cursor_factory": psycopg.RawCursor,
+        }
+        self._pools: dict[bool, _Pool] = {}
+        self._starting = threading.Lock()
+        try:
+            # A pool would retry in silence until it timed out, so report a bad URL from here.
+            with psycopg.connect(**self._options) as connection:  # type: ignore[arg-type]
+                ((schema,),) = _run(connection, "SELECT current_schema()")
+                info = connection.info
+                host, port = settings.get("host", info.host), settings.get("port", info.port)
+                self.location = f"postgresql://{host}:{port}/{info.dbname}/{schema}"
+        except psycopg.Error as error:
+            raise self._failure(error) from None
+
+    def _failure(self, error: psycopg.Error) -> StorageError:
+        return StorageError(f"PostgreSQL: {str(error).partition(chr(10))[0]}")
+
+    def _pool(self, slow: bool) -> _Pool:
+        if slow not in self._pools:
+            with self._starting:
+                if slow not in self._pools:
+                    self._pools[slow] = ConnectionPool(
+                        kwargs=self._options,
+                        min_size=1,
+                        max_size=_POOL_SIZE,
+                        timeout=_WAIT_SECONDS,
+                        reconnect_timeout=4,
+                        num_workers=1,
+                        open=True,
+                    )
+        return self._pools[slow]
+
+    def _start(
+        self, pool: _Pool, sql: str, parameters: Sequence[object] = ()
+    ) -> tuple[_Connection, list[Row]]:
+        """Run a first statement, passing over connections that died while they were idle."""
+        retries = _POOL_SIZE
+        while True:
+            connection = pool.getconn()
+            try:
+                return connection, _run(connection, sql, parameters)
+            except BaseException:
+                dead = connection.broken
+                pool.putconn(connection)
+                retries -= 1
+                if not dead or retries < 0:
+                    raise
+
+    def run(self, sql: str, parameters: Sequence[object] = ()) -> list[Row]:
+        pool = self._pool(slow=False)
+        try:
+            connection, rows = self._start(pool, sql, parameters)
+        except psycopg.Error as error:
+            raise self._failure(error) from None
+        pool.putconn(connection)
+        return rows
+
+    def stream(self, sql: str, parameters: Sequence[object]) -> Generator[Row, None, None]:
+        with self.transaction() as transaction:
+            yield from transaction.stream(sql, parameters)
+
+    @contextmanager
+    def transaction(self) -> Iterator[Transaction]:
+        pool = self._pool(slow=True)
+        try:
+            # Whatever the server's default, a read after a lock must see the last holder's commit.
+            connection, _ = self._start(pool, "BEGIN ISOLATION LEVEL READ COMMITTED")
+            try:
+                yield _Transaction(connection)
+                connection.commit()
+            finally:
+                try:
+                    if not connection.broken:
+                        connection.rollback()
+                finally:
+                    pool.putconn(connection)
+        except psycopg.Error as error:
+            raise self._failure(error) from None
+
+    def table_names(self) -> set[str]:
+        rows = self.run("SELECT tablename FROM pg_tables WHERE schemaname = current_schema()")
+        return {name for (name,) in rows}
+
+    def close(self) -> None:
+        while self._pools:
+            self._pools.popitem()[1].close()
+
+    def after_fork_in_child(self) -> None:
+        _inherited.extend(self._pools.values())
+        self._pools = {}

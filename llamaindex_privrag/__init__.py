@@ -1,0 +1,1 @@
+"""privrag for LlamaIndex."""
