@@ -3,7 +3,8 @@
 import os
 import struct
 from collections.abc import Iterable, Mapping, Sequence, Set
-from itertools import chain
+from contextlib import suppress
+from itertools import chain, starmap
 from math import sqrt
 from numbers import Integral, Real
 from typing import Any, NamedTuple, TypeAlias
@@ -53,6 +54,8 @@ def fraction(value: object, what: str) -> float:
 
 
 def listed(values: object, what: str) -> list[Any]:
+    if type(values) is list:
+        return values.copy()
     if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
         raise InvalidTypeError(f"{what} must be a list, not a single {type(values).__name__}")
     return list(values)
@@ -93,13 +96,12 @@ def _unusable(vector: Floats, what: str) -> InvalidValueError:
     return InvalidValueError(f"{what} must be zero or have a length from 1e-15 to 1e15")
 
 
-def matrix(vectors: Vectors) -> Floats:
-    """A float32 copy of the vectors, one to a row."""
-    rows = listed(vectors, "vectors")
-    if not rows:
-        return np.empty((0, 0), np.float32)
+def _packed_rows(rows: list[Any]) -> list[bytes]:
     size = len(_floats(rows[0], "the vector in row 0"))
     _check_dimension(size // 4)
+    if set(map(type, rows)) == {list}:
+        with suppress(struct.error, OverflowError):  # the slow way names the row
+            return list(starmap(struct.Struct(f"{size // 4}f").pack, rows))
     packed = [_floats(vector, f"the vector in row {row}") for row, vector in enumerate(rows)]
     for row, data in enumerate(packed):
         if len(data) != size:
@@ -107,7 +109,19 @@ def matrix(vectors: Vectors) -> Floats:
                 f"the vector in row {row} has {len(data) // 4} dimensions, "
                 f"but the one in row 0 has {size // 4}"
             )
-    result = np.frombuffer(b"".join(packed), np.float32).reshape(len(rows), -1)
+    return packed
+
+
+def matrix(vectors: Vectors) -> Floats:
+    """A float32 copy of the vectors, one to a row."""
+    if isinstance(vectors, np.ndarray) and vectors.ndim == 2 and len(vectors):
+        _check_dimension(vectors.shape[1])
+        data, size = _floats(np.asarray(vectors).ravel(), "each vector"), len(vectors)
+    elif rows := listed(vectors, "vectors"):
+        data, size = b"".join(_packed_rows(rows)), len(rows)
+    else:
+        return np.empty((0, 0), np.float32)
+    result = np.frombuffer(data, np.float32).reshape(size, -1)
     squares = np.einsum("ij,ij->i", result, result)
     for row in np.flatnonzero(~((squares >= _SHORTEST) & (squares <= _LONGEST))).tolist():
         if result[row].any():

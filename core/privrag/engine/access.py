@@ -76,7 +76,9 @@ class Access(ABC):
             return self._ready(tag, area) or self.state.sync(self.store.tables, self.admit, area)
 
     def snapshot(self) -> Snapshot:
-        return refresh([self], None)[0][0]
+        ((snapshot, _),) = refresh([self], None)
+        self.cache.used(self.state)
+        return snapshot
 
     @contextmanager
     def reading(self, area: str) -> Iterator[Table | None]:
@@ -116,11 +118,7 @@ def refresh(accesses: Sequence[Access], area: str | None) -> list[tuple[Snapshot
     tags = accesses[0].store.tables.head_tags(vaults) if vaults else {}
     for parent in parents:
         parent._bring_up_to(tags, None)
-    results = []
-    for access in accesses:
-        results.append(access._bring_up_to(tags, area))
-        access.cache.used(access.state)
-    return results
+    return [access._bring_up_to(tags, area) for access in accesses]
 
 
 class Reading:
@@ -130,11 +128,10 @@ class Reading:
         self._accesses = accesses
         self._area = area
         self._held: list[Table] = []
-        self._nbytes = 0
 
     def __enter__(self) -> list[Table | None]:
-        tables = [table for _, table in refresh(self._accesses, self._area)]
         try:
+            tables = [table for _, table in refresh(self._accesses, self._area)]
             for table in sorted(filter(None, tables), key=id):  # one order, so no deadlock
                 table.share()
                 self._held.append(table)
@@ -146,7 +143,7 @@ class Reading:
     def __exit__(self, *exception: object) -> None:
         for table in self._held:
             table.lock.unshare()
-        for access in self._accesses:  # reading may have built an index
+        for access in self._accesses:  # only now, as reading may have built an index
             access.cache.used(access.state)
 
 

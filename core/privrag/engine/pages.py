@@ -1,8 +1,10 @@
 """Pages: some records with their vectors, sealed in two parts, and checked against the head."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
-from itertools import pairwise
+from itertools import islice, pairwise, starmap
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -18,6 +20,8 @@ from privrag.storage.tables import StoredPage
 Serials: TypeAlias = NDArray[np.int64]
 PER_RECORD = 12
 """Bytes beside each vector: the record's serial number and where it ends among the texts."""
+_FLOATS_FOR_THREADS = 1 << 21
+_PAGES_PER_TASK = 4
 
 
 class Content(NamedTuple):
@@ -86,7 +90,7 @@ def seal_page(scheme: Scheme, place: Place, content: Content) -> tuple[Page, Sto
     return Page(place, stored, serials, ends, memoryview(texts)), stored
 
 
-def open_page(scheme: Scheme, place: Place, stored: StoredPage, dimension: int) -> Opened:
+def open_page(scheme: Scheme, dimension: int, place: Place, stored: StoredPage) -> Opened:
     numbers = sealing.unseal(place.key, stored.vectors, scheme.context(place.address, b"vectors"))
     count = len(numbers) // (4 * dimension + PER_RECORD)
     start = 4 * dimension * count
@@ -117,6 +121,20 @@ class Arrivals:
     def rest(self) -> Iterator[StoredPage]:
         yield from self._early.values()
         yield from self._stream
+
+
+def _ahead(
+    opener: Callable[[Place, StoredPage], Opened], pages: Iterator[tuple[Place, StoredPage]]
+) -> Iterator[Opened]:
+    """Check and decrypt on a second thread, while this one fetches pages and indexes them."""
+    pending: deque[Future[list[Opened]]] = deque()
+    with ThreadPoolExecutor(1) as worker:
+        while batch := list(islice(pages, _PAGES_PER_TASK)):
+            pending.append(worker.submit(list, starmap(opener, batch)))
+            if len(pending) > 2:
+                yield from pending.popleft().result()
+        for future in pending:
+            yield from future.result()
 
 
 def read_pages(
@@ -152,9 +170,10 @@ def read_pages(
                 raise IntegrityError("the vault has a page that its head does not know")
             yield known[stored.address].place, stored
 
-    for place, stored in changed():
-        page, vectors = open_page(scheme, place, stored, area.dimension)
-        tags[place.address] = page.tag
+    many = not known and area.records * area.dimension > _FLOATS_FOR_THREADS
+    opener = partial(open_page, scheme, area.dimension)
+    for page, vectors in (_ahead if many else starmap)(opener, changed()):
+        tags[page.place.address] = page.tag
         yield page, vectors
     if sealing.digest(*tags.values()) != area.digest:
         raise IntegrityError("the vault's pages are not the ones that its head vouches for")

@@ -88,10 +88,16 @@ class State:
         return table
 
     def _update(
-        self, name: str, table: Table, pages: list[Opened], dropped: Collection[bytes], to: Snapshot
+        self,
+        name: str,
+        table: Table,
+        pages: list[Opened],
+        dropped: Collection[bytes],
+        to: Snapshot,
+        ids: Sequence[str] = (),
     ) -> Table:
         try:
-            return table.update(to.head.areas[name], to.head.version, pages, dropped)
+            return table.update(to.head.areas[name], to.head.version, pages, dropped, ids)
         except BaseException:
             self.tables.pop(name, None)
             raise
@@ -122,7 +128,9 @@ class State:
             after = store.append(tables, before, areas=areas)
         self._adopt(after)
         if table:
-            self.tables[name] = self._update(name, table, pages, dropped, after)
+            self.tables[name] = self._update(
+                name, table, pages, dropped, after, added.ids if added else ()
+            )
         if removed:
             store.scrub()
         store.remember({self.subject: after})

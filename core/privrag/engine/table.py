@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from copy import copy
-from functools import cache
 
 import numpy as np
 
@@ -89,10 +88,16 @@ class Table:
         return rows[np.argsort(serials)]
 
     def update(
-        self, area: AreaHead, version: int, pages: Sequence[Opened], dropped: Collection[bytes]
+        self,
+        area: AreaHead,
+        version: int,
+        pages: Sequence[Opened],
+        dropped: Collection[bytes],
+        ids: Sequence[str],
     ) -> "Table":
         """Take in new and rewritten pages. Only records that came or went touch the index.
 
+        `ids` may give those of the new records, in order, to save decoding them.
         Returns the table to use from now on: a smaller one, if many rows have fallen free.
         """
         addresses = [*dropped, *(page.place.address for page, _ in pages)]
@@ -100,13 +105,14 @@ class Table:
         with self.lock.alone():
             self._torn = True
             rows = self._carry_over(old, _joined([page.serials for page, _ in pages]))
+            self.index.vectors.reserve(area.records)
             self._page_bytes -= sum(page.nbytes for page in old)
             for address in dropped:
                 del self.pages[address]
             for page, vectors in pages:
                 own, rows = rows[: len(vectors)].copy(), rows[len(vectors) :]
                 if len(new := np.flatnonzero(own < 0)):
-                    own[new] = self._add(page, new.tolist(), vectors[new])
+                    own[new] = self._add(page, new, vectors[new], ids)
                 self._place(page, own)
             self.area, self.version, self._torn = area, version, False
         if self.index.vectors.size > 64 + area.records * 1.125:
@@ -128,14 +134,19 @@ class Table:
         carried[now] = rows[was]
         return carried
 
-    def _add(self, page: Page, slots: list[int], vectors: Floats) -> Rows:
-        @cache
+    def _add(self, page: Page, slots: Rows, vectors: Floats, ids: Sequence[str]) -> Rows:
+        decoded: list[Record] = []
+
         def records() -> list[Record]:
-            return [codec.unpack(page.record(slot)) for slot in slots]
+            if not decoded:
+                decoded.extend([codec.unpack(page.record(slot)) for slot in slots.tolist()])
+            return decoded
 
         rows = self.index.add(vectors, records)
         if self._rows_by_id is not None:
-            self._rows_by_id.update(zip([r[0] for r in records()], rows.tolist(), strict=True))
+            numbers = (page.serials[slots] - self.area.next_serial).tolist()
+            new = [ids[number] for number in numbers] if ids else [r[0] for r in records()]
+            self._rows_by_id.update(zip(new, rows.tolist(), strict=True))
         return rows
 
     def _place(self, page: Page, rows: Rows) -> None:

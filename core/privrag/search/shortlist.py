@@ -32,10 +32,6 @@ class Shortlist:
         self.strays: Rows = np.empty(0, np.int64)
         """Rows added later that lie outside the trained ranges, so their codes prove nothing."""
 
-    @property
-    def nbytes(self) -> int:
-        return int(self._index.ntotal * self._index.code_size)
-
     def put(self, rows: Rows, units: Floats) -> None:
         """Overwrite known rows in place, and append the rest, which follow on in order."""
         known = rows < self._index.ntotal

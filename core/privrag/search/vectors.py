@@ -57,7 +57,7 @@ class Vectors:
 
     @property
     def nbytes(self) -> int:
-        return self._matrix.nbytes + (self._shortlist.nbytes if self._shortlist else 0)
+        return self._matrix.nbytes + (self._matrix.size // 2 if self._shortlist else 0)
 
     def live(self) -> Mask:
         return self._live[: self.size].copy()
@@ -68,15 +68,18 @@ class Vectors:
     def units(self, rows: Rows | slice) -> Floats:
         return self._matrix[rows] * self._scales[rows, None]
 
-    def add(self, vectors: Floats) -> Rows:
-        reused = min(len(vectors), len(self._free))
-        start, end = self.size, self.size + len(vectors) - reused
-        if end > len(self._matrix):
+    def reserve(self, rows: int) -> None:
+        if rows > len(self._matrix):
             # Growing in place lets the allocator remap the memory, where a copy would double it.
-            capacity = max(end, start + start // 16)
+            capacity = max(rows, self.size + self.size // 16)
             self._matrix.resize((capacity, self.dimension), refcheck=False)
             self._scales.resize(capacity, refcheck=False)
             self._live.resize(capacity, refcheck=False)
+
+    def add(self, vectors: Floats) -> Rows:
+        reused = min(len(vectors), len(self._free))
+        start, end = self.size, self.size + len(vectors) - reused
+        self.reserve(end)
         rows = np.arange(start - reused, end)
         if reused:
             rows[:reused] = self._free[-reused:]

@@ -4,6 +4,7 @@ import fcntl
 import os
 import sqlite3
 import threading
+from abc import abstractmethod
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,6 +14,7 @@ from privrag.storage.database import Database, Row, Transaction
 
 _APPLICATION_ID = int.from_bytes(b"pRAG")
 _BUSY_MILLISECONDS = 30_000
+_ERRORS = (sqlite3.Error, UnicodeDecodeError)  # a damaged schema garbles the message
 
 
 class _Transaction(Transaction):
@@ -45,11 +47,11 @@ def _connect(uri: str) -> sqlite3.Connection:
 class _Engine(Database):
     """What a file and a database in memory have in common."""
 
-    def _borrow(self) -> sqlite3.Connection:
-        raise NotImplementedError
+    @abstractmethod
+    def _borrow(self) -> sqlite3.Connection: ...
 
-    def _give_back(self, connection: sqlite3.Connection) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def _give_back(self, connection: sqlite3.Connection) -> None: ...
 
     def _failure(self, error: Exception) -> PrivRAGError:
         where = self.location or ":memory:"
@@ -65,12 +67,19 @@ class _Engine(Database):
                 yield connection
             finally:
                 self._give_back(connection)
-        except (sqlite3.Error, UnicodeDecodeError) as error:  # a damaged schema garbles messages
+        except _ERRORS as error:
             raise self._failure(error) from error
 
     def run(self, sql: str, parameters: Sequence[object] = ()) -> list[Row]:
-        with self._connection() as connection:
-            return connection.execute(sql, parameters).fetchall()
+        # Every search comes through here, and `_connection` would double the cost.
+        try:
+            connection = self._borrow()
+            try:
+                return connection.execute(sql, parameters).fetchall()
+            finally:
+                self._give_back(connection)
+        except _ERRORS as error:
+            raise self._failure(error) from error
 
     def stream(self, sql: str, parameters: Sequence[object]) -> Generator[Row, None, None]:
         with self._connection() as connection:

@@ -1,0 +1,116 @@
+"""The shortlist finds what a full scan finds, also on vectors that quantise badly."""
+
+import numpy as np
+import pytest
+
+from privrag import Key, KnowledgeBase
+from privrag.search.shortlist import Shortlist
+
+SIZE, DIMENSION, QUERIES, K = 8000, 128, 150, 10
+
+
+def clustered(rng, n):
+    centres = np.random.default_rng(0).standard_normal((60, DIMENSION))
+    return centres[rng.integers(60, size=n)] + 0.8 * rng.standard_normal((n, DIMENSION))
+
+
+def near_duplicates(rng, n):
+    centres = np.random.default_rng(0).standard_normal((12, DIMENSION))
+    return centres[rng.integers(12, size=n)] + 0.01 * rng.standard_normal((n, DIMENSION))
+
+
+def outlier_dimensions(rng, n):
+    return clustered(rng, n) * np.where(np.arange(DIMENSION) < 3, 60, 1)
+
+
+def rare_spikes(rng, n):
+    return clustered(rng, n) * np.where(rng.random((n, DIMENSION)) < 0.001, 100, 1)
+
+
+KINDS = {
+    "clustered": clustered,
+    "gaussian": lambda rng, n: rng.standard_normal((n, DIMENSION)),
+    "near duplicates": near_duplicates,
+    "outlier dimensions": outlier_dimensions,
+    "rare spikes": rare_spikes,
+    "common offset": lambda rng, n: clustered(rng, n) + 12,
+    "sparse": lambda rng, n: rng.random((n, DIMENSION)) * (rng.random((n, DIMENSION)) < 0.05),
+    "signs": lambda rng, n: np.sign(clustered(rng, n)),
+    "all lengths": lambda rng, n: clustered(rng, n) * 10 ** rng.uniform(-9, 9, (n, 1)),
+    "all the same": lambda rng, n: np.ones((n, DIMENSION)),
+}
+
+
+@pytest.fixture
+def vault():
+    with KnowledgeBase.create(":memory:", Key.generate()) as kb:
+        yield kb.create_vault("alice", Key.generate())
+
+
+@pytest.fixture
+def proposals(monkeypatch):
+    """Counts uses of the shortlist, so that a test cannot pass on full scans alone."""
+    calls, propose = [], Shortlist.propose
+    monkeypatch.setattr(Shortlist, "propose", lambda *a: calls.append(1) or propose(*a))
+    return calls
+
+
+def add(vault, vectors, first=0):
+    rows = range(first, first + len(vectors))
+    vault.add([""] * len(rows), vectors, [{"g": row % 4} for row in rows], map(str, rows))
+
+
+def recall(vault, vectors, queries, filter=None):
+    """A hit that ties with the k-th best counts. Every score must be the true cosine."""
+    units = vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-30)
+    allowed = np.arange(len(vectors)) % 4 != 0 if filter else slice(None)
+    right = 0
+    for query in queries:
+        cosines = units @ (query / np.linalg.norm(query))
+        hits = vault.search(query, K, filter)
+        found = cosines[[int(hit.id) for hit in hits]]
+        assert [hit.score for hit in hits] == pytest.approx(found, abs=1e-5)
+        right += np.sum(found >= np.partition(cosines[allowed], -K)[-K] - 1e-6)
+    return right / K / len(queries)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("filter", [None, {"g": {"$ne": 0}}])
+def test_recall(vault, proposals, kind, filter):
+    rng = np.random.default_rng(1)
+    vectors, queries = KINDS[kind](rng, SIZE), KINDS[kind](rng, QUERIES) + 1e-30
+    add(vault, vectors)
+    assert recall(vault, vectors, queries[queries.max(axis=1) > 1e-20], filter) >= 0.999
+    assert proposals
+
+
+@pytest.mark.parametrize("later", [20, 3000])
+def test_vectors_unlike_those_the_shortlist_was_trained_on(vault, proposals, later):
+    rng = np.random.default_rng(2)
+    first = clustered(rng, SIZE) * (np.arange(DIMENSION) < 64)
+    add(vault, first)
+    assert recall(vault, first, first[:20]) == 1
+    assert proposals
+    second = clustered(rng, later) * (np.arange(DIMENSION) >= 64)
+    add(vault, second, SIZE)
+    assert recall(vault, np.concatenate([first, second]), second[:QUERIES]) >= 0.999
+
+
+def test_replaced_and_deleted_vectors(vault, proposals):
+    rng = np.random.default_rng(3)
+    vectors = clustered(rng, SIZE)
+    add(vault, vectors)
+    recall(vault, vectors, vectors[:20])
+    vectors[100:400] = clustered(rng, 300)
+    add(vault, vectors[100:400], 100)
+    vault.delete(map(str, range(SIZE - 50, SIZE)))
+    proposals.clear()
+    assert recall(vault, vectors[:-50], np.concatenate([vectors[100:200], vectors[-50:]])) >= 0.999
+    assert len(proposals) >= 150
+
+
+def test_exact_scans_everything(vault, proposals):
+    add(vault, vectors := clustered(np.random.default_rng(4), SIZE))
+    for row in range(30):
+        assert vault.search(vectors[row], 1, exact=True)[0].id == str(row)
+    assert not proposals
