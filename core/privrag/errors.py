@@ -38,7 +38,7 @@ class ClosedError(PrivRAGError):
 
 
 class StorageError(PrivRAGError):
-    """The database or the state folder could not be reached, read or written."""
+    """The database, the state folder or the model's files could not be reached, read or written."""
 
 
 class KMSError(PrivRAGError):
