@@ -33,7 +33,7 @@ MAX_TOKENS = 256
 _ALIAS = "privrag/all-MiniLM-L6-v2"
 _WEIGHTS = "onnx/model.onnx"
 _FILES = [_WEIGHTS, "config.json", "tokenizer.json", "tokenizer_config.json"]
-_BATCH = 16
+_BATCH = 32
 
 TextEmbedding.add_custom_model(_ALIAS, PoolingType.MEAN, True, ModelSource(hf=MODEL), DIMENSION)
 
@@ -89,13 +89,9 @@ class LocalEmbedder:
     def embed(self, texts: Iterable[str]) -> NDArray[np.float32]:
         """One vector of length 1 for each text, from its first `MAX_TOKENS` tokens."""
         given = [_encodable(text) for text in inputs.strings(texts, "texts")]
-        # A batch is padded to its longest text, so texts of like length go together.
-        order = sorted(range(len(given)), key=lambda row: len(given[row]))
-        vectors = np.empty((len(given), DIMENSION), np.float32)
-        embedded = self._model.embed([given[row] for row in order], batch_size=_BATCH)
-        for row, vector in zip(order, embedded, strict=True):
-            vectors[row] = vector
-        return vectors
+        # fastembed sorts the texts by length, so that batches need little padding.
+        vectors = self._model.embed(given, batch_size=_BATCH)
+        return np.fromiter(vectors, np.dtype((np.float32, DIMENSION)), len(given))
 
     def count_tokens(self, text: str) -> int:
         """A text is embedded whole if this is at most `MAX_TOKENS`."""

@@ -1,0 +1,5 @@
+import sys
+
+from privrag.cli import main
+
+sys.exit(main())

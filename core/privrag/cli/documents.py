@@ -1,0 +1,132 @@
+"""Turn files into the texts of their chunks."""
+
+import os
+import re
+import unicodedata
+from collections.abc import Callable, Iterable
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from privrag.cli.terminal import KEY_TEXT
+from privrag.extras import requires_extra
+
+with requires_extra("cli"):
+    # First, because it turns off the telemetry of onnxruntime, which markitdown imports too.
+    from privrag.local import MAX_TOKENS, LocalEmbedder
+
+    # isort: split
+    from markitdown import (
+        DocumentConverterResult,
+        PdfLimits,
+        ResourceLimitExceeded,
+        StreamInfo,
+        converters,
+    )
+    from pdfminer.pdfdocument import PDFEncryptionError
+    from semantic_text_splitter import TextSplitter
+
+FILE_BYTES = 128 << 20
+_PDF_LIMITS = PdfLimits(max_total_chars=20_000_000, max_output_chars=20_000_000)
+_OVERLAP = 32
+_CHARACTERS_PER_TOKEN = 16
+
+# The suffix decides. Left to sniff the content, markitdown would also unpack archives, and send
+# audio to a transcription service.
+_CONVERTERS: dict[str, Callable[..., DocumentConverterResult]] = {
+    ".pdf": partial(converters.PdfConverter().convert, pdf_limits=_PDF_LIMITS),
+    ".docx": converters.DocxConverter().convert,
+    ".csv": converters.CsvConverter().convert,
+    **dict.fromkeys((".html", ".htm", ".xhtml"), converters.HtmlConverter().convert),
+    **dict.fromkeys(
+        (".md", ".markdown", ".txt", ".text", ".rst", ".tsv"),
+        converters.PlainTextConverter().convert,
+    ),
+}
+_LIGATURES = re.compile("[\ufb00-\ufb06]")
+
+
+class Unreadable(Exception):
+    """This file cannot go in. The message is the cause."""
+
+
+class Found(NamedTuple):
+    files: list[Path]
+    skipped: list[Path]
+    errors: list[OSError]
+
+
+def source(path: Path) -> str:
+    """The one name of a file, however it was spelled and from whichever folder."""
+    return os.path.realpath(path)
+
+
+def find(paths: Iterable[Path]) -> Found:
+    """The named files, and the documents under the named folders, each once.
+
+    Within a folder, hidden entries are passed over, and links are skipped: one could point at a
+    file that was never meant to go in.
+    """
+    files: dict[str, Path] = {}
+    skipped: list[Path] = []
+    errors: list[OSError] = []
+    for path in paths:
+        if not os.path.isdir(path):
+            files.setdefault(source(path), path)
+            continue
+        for folder, folders, names in os.walk(path, onerror=errors.append):
+            folders[:] = sorted(name for name in folders if not name.startswith("."))
+            skipped += [link for name in folders if os.path.islink(link := Path(folder, name))]
+            # Word keeps a "~$" lock file beside an open document.
+            for name in sorted(name for name in names if not name.startswith((".", "~$"))):
+                file = Path(folder, name)
+                if file.suffix.lower() in _CONVERTERS and not os.path.islink(file):
+                    files.setdefault(source(file), file)
+                else:
+                    skipped.append(file)
+    return Found(list(files.values()), skipped, errors)
+
+
+def _convert(path: Path) -> str:
+    size, suffix = path.stat().st_size, path.suffix.lower()
+    if not path.is_file() or suffix not in _CONVERTERS:
+        raise Unreadable(f"its type is not one of {' '.join(_CONVERTERS)}")
+    if size > FILE_BYTES:
+        raise Unreadable(f"it is larger than {FILE_BYTES >> 20} MiB")
+    with path.open("rb") as stream:
+        try:
+            return _CONVERTERS[suffix](stream, StreamInfo(extension=suffix)).markdown
+        except PDFEncryptionError:
+            raise Unreadable("it is encrypted: save a copy without the password") from None
+        except ResourceLimitExceeded as error:
+            raise Unreadable(f"it is too large to convert ({error})") from None
+        except Exception as error:
+            raise Unreadable(
+                f"it is damaged, locked or not a {suffix} file ({type(error).__name__})"
+            ) from None
+
+
+def read(path: Path) -> str:
+    try:
+        text = _convert(path)
+    except OSError as error:
+        raise Unreadable(error.strerror) from None
+    text = "\n".join(line.rstrip() for line in text.lstrip("\ufeff").splitlines())
+    if not text.strip():
+        scan = ": if it is a scan, run OCR on it first" if path.suffix.lower() == ".pdf" else ""
+        raise Unreadable(f"it has no text{scan}")
+    if KEY_TEXT.search(text):
+        raise Unreadable("it holds a privrag key, which searches would give away")
+    # Typeset PDFs join "fi" into one character, which the model does not know.
+    return _LIGATURES.sub(lambda found: unicodedata.normalize("NFKC", found[0]), text)
+
+
+def split(text: str, embedder: LocalEmbedder) -> list[str]:
+    """Pieces that the model reads whole, cut at paragraphs and sentences where possible."""
+
+    def size(piece: str) -> int:
+        # An endless word is one token to the model, so length counts too.
+        floor = len(piece) // _CHARACTERS_PER_TOKEN
+        return floor if floor > MAX_TOKENS else max(floor, embedder.count_tokens(piece))
+
+    return TextSplitter.from_callback(size, MAX_TOKENS, _OVERLAP).chunks(text)
