@@ -38,7 +38,7 @@ class PrivRAGByteStore(ByteStore):
 
     def yield_keys(self, *, prefix: str | None = None) -> Iterator[str]:
         keys = self._area.keys()
-        return iter([key for key in keys if key.startswith(prefix)] if prefix else keys)
+        return (key for key in keys if key.startswith(prefix or ""))
 
     async def ayield_keys(self, *, prefix: str | None = None) -> AsyncIterator[str]:
         for key in await asyncio.to_thread(self.yield_keys, prefix=prefix):

@@ -17,14 +17,20 @@ def is_hidden(key: object) -> bool:
 
 
 def document(id_: str, text: str, metadata: dict[str, Any]) -> Document:
-    """Built the way unpickling builds one. Validation is slower, and refuses some stored ids."""
-    if any(map(is_hidden, metadata)):
+    """Built the way unpickling builds one: validating what the vault checked costs every hit."""
+    try:
+        suspect = HIDDEN in "".join(metadata)
+    except TypeError:  # a key is not a string
+        suspect = True
+    if suspect:
         metadata = {key: value for key, value in metadata.items() if not is_hidden(key)}
     result = Document.__new__(Document)
     result.__setstate__(
         {
             "__dict__": {"id": id_, "metadata": metadata, "page_content": text, "type": "Document"},
             "__pydantic_fields_set__": {"id", "metadata", "page_content"},
+            "__pydantic_extra__": None,
+            "__pydantic_private__": None,
         }
     )
     return result

@@ -1,6 +1,6 @@
 """The local embedding model, for LangChain."""
 
-from typing import Any
+from os import PathLike
 
 from langchain_core.embeddings import Embeddings
 
@@ -8,13 +8,13 @@ from langchain_core.embeddings import Embeddings
 class LocalEmbeddings(Embeddings):
     """MiniLM on this machine, so that no text has to leave it. Needs the `local` extra.
 
-    Takes the arguments of `privrag.local.LocalEmbedder`.
+    The first use downloads the model into `cache_dir`; see `privrag.local.LocalEmbedder`.
     """
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, cache_dir: str | PathLike[str] | None = None) -> None:
         from privrag.local import LocalEmbedder
 
-        self._embedder = LocalEmbedder(*args, **kwargs)
+        self._embedder = LocalEmbedder(cache_dir)
 
     def embed_documents(self, texts: list[str]) -> list[list[float]]:
         vectors: list[list[float]] = self._embedder.embed(texts).tolist()
