@@ -2,14 +2,16 @@
 
 import sys
 import threading
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Sequence
-from datetime import date, datetime
-from math import inf, nan
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from privrag.search.filters import COMPARISONS, MISSING, Check, Condition, checks_in, value_of
+from privrag import codec
+from privrag.search.filters import COMPARISONS, ID, MISSING, Check, Condition, checks_in, value_of
 from privrag.search.shortlist import Mask, Rows
 
 Record: TypeAlias = Sequence[Any]
@@ -19,36 +21,40 @@ Scan: TypeAlias = Callable[[], Iterable[tuple[Rows, list[Record]]]]
 
 _COLUMNS_KEPT = 64
 _VERDICTS_KEPT = 16
-_EPOCH = datetime(1970, 1, 1)
+_SPARE_VALUES = 1024
+_ENTRY_BYTES = 80
+_NO_CODES: Rows = np.empty(0, np.int64)
+_CONTAINERS = frozenset({list, tuple, set, frozenset, dict})
 
 
-def _on_a_line(value: object) -> tuple[int, float]:
-    """Which values this one is ordered among, and a float that never contradicts that order."""
-    if isinstance(value, int | float):
-        return 1, float(value) if abs(
-            value
-        ) < 1e308 or value != value else inf if value > 0 else -inf
-    if isinstance(value, datetime):
-        offset = value.utcoffset()
-        since = value.replace(tzinfo=None) - _EPOCH
-        return (
-            (2, since.total_seconds()) if offset is None else (3, (since - offset).total_seconds())
-        )
-    if isinstance(value, date):
-        return 4, value.toordinal()
-    return 0, nan
+def _family(value: Any) -> object:
+    """Values of one family are in a total order, and compare with no others. None: with none."""
+    kind = type(value)
+    if kind in (str, bytes, date, timedelta):
+        return kind
+    if kind in (int, float, bool):
+        return float if value == value else None
+    if kind is Decimal:
+        return None if value.is_nan() else float
+    return (kind, value.utcoffset() is None) if kind in (datetime, time) else None
+
+
+def _is_simple(value: Any) -> bool:
+    """Whether a dict look-up finds exactly the values that equal this one."""
+    return type(value) not in _CONTAINERS and (value is None or _family(value) is not None)
 
 
 class _Column:
-    """One key's distinct values, and for each row the number of its value."""
+    """One key's distinct values, and for each row the code of its value: its place among them."""
 
     def __init__(self, size: int) -> None:
         self._codes = np.zeros(size, np.int32)
         self._values: list[Any] = [MISSING]
         self._code_of: dict[Any, int] = {MISSING: 0}
-        self._line = np.empty((0, 2))
-        self._verdicts: dict[tuple[str, str], Mask] = {}
         self._value_bytes = 0
+        self._orders: dict[object, tuple[int, Rows]] = {}
+        """For a family: how many values have been looked at, and its codes among them, sorted."""
+        self._verdicts: dict[tuple[str, bytes], Mask] = {}
 
     @property
     def distinct(self) -> int:
@@ -56,105 +62,152 @@ class _Column:
 
     @property
     def nbytes(self) -> int:
-        return self._codes.nbytes + self._value_bytes
+        derived = 8 * len(self._orders) + len(self._verdicts)
+        return self._codes.nbytes + self._value_bytes + derived * len(self._values)
 
     def _code(self, value: Any) -> int:
         try:
-            code = self._code_of.setdefault(value, len(self._values))
+            code, packed = self._code_of.setdefault(value, len(self._values)), b""
         except TypeError:
-            code = self._code_of.setdefault((MISSING, repr(value)), len(self._values))
+            packed = codec.pack(value)
+            code = self._code_of.setdefault((MISSING, packed), len(self._values))
         if code == len(self._values):
             self._values.append(value)
-            self._value_bytes += sys.getsizeof(value) + 100
+            inside = 100 + 8 * len(packed) if packed else 0
+            self._value_bytes += _ENTRY_BYTES + sys.getsizeof(value) + inside
         return code
 
     def put(self, rows: Rows, values: list[Any], size: int) -> None:
-        if size > len(self._codes):
-            self._codes = np.concatenate([self._codes, np.zeros(size + 64, np.int32)])
-        self._codes[rows] = [self._code(value) for value in values]
+        if (lacking := size - len(self._codes)) > 0:
+            self._codes = np.concatenate([self._codes, np.zeros(lacking + size // 8, np.int32)])
+        self._codes[rows] = list(map(self._code, values))
 
-    def mask(self, test: Check, size: int) -> Mask:
+    def of_rows(self, rows: Rows) -> "_Column":
+        """A column with `rows[i]` as row i, which has forgotten the values of all other rows."""
+        used, places = np.unique(self._codes[rows], return_inverse=True)
+        other = _Column(0)
+        codes = np.array([other._code(self._values[code]) for code in used.tolist()], np.int32)
+        other._codes = codes[places]
+        for family in self._orders:
+            other._order(family)
+        return other
+
+    def mask(self, check: Check, size: int) -> Mask:
         codes = self._codes[:size]
-        wanted = self._codes_of(test.operand) if test.operator == "$in" else None
-        if wanted is None:
-            return self._verdict(test).take(codes)
-        if len(wanted) == 1:
-            return np.equal(codes, wanted[0])
+        if check.operator == "$exists":
+            return np.not_equal(codes, 0)
+        if check.operator in COMPARISONS:
+            wanted: Rows | list[int] = self._range(check.operator, check.operand)
+        elif check.operator == "$in" and all(map(_is_simple, check.operand)):
+            wanted = [code for code in map(self._code_of.get, check.operand) if code]
+        else:
+            return self._verdict(check).take(codes)
+        if len(wanted) <= 1:
+            return np.equal(codes, int(wanted[0]) if len(wanted) else -1)
         verdict = np.zeros(len(self._values), np.bool_)
         verdict[wanted] = True
         return verdict.take(codes)
 
-    def _codes_of(self, values: list[Any]) -> list[int] | None:
-        try:
-            return [self._code_of[value] for value in values if value in self._code_of]
-        except TypeError:
-            return None
+    def _order(self, family: object) -> Rows:
+        values = self._values
+        seen, order = self._orders.get(family, (0, _NO_CODES))
+        if seen < len(values):
+            value = values.__getitem__
+            new = [code for code in range(seen, len(values)) if _family(values[code]) == family]
+            new.sort(key=value)
+            if len(order):
+                places = [bisect_left(order, values[code], key=value) for code in new]
+                order = np.insert(order, places, new) if new else order
+            else:
+                order = np.array(new, np.int64)
+            self._orders[family] = len(values), order
+        return order
 
-    def _verdict(self, test: Check) -> Mask:
-        """Whether the test holds, for each distinct value."""
-        check = test.checker()
-        kind, point = _on_a_line(test.operand)
-        if kind and test.operator in COMPARISONS:
-            if new := self._values[len(self._line) :]:
-                self._line = np.concatenate([self._line, [_on_a_line(value) for value in new]])
-            kinds, points = self._line.T
-            verdict: Mask = (kinds == kind) & COMPARISONS[test.operator](points, point)
-            for code in np.flatnonzero((points == point) | (kinds == 0)).tolist():
-                verdict[code] = check(self._values[code])
-            return verdict
-        name = (test.operator, repr(test.operand))
+    def _range(self, operator: str, bound: Any) -> Rows:
+        if (family := _family(bound)) is None:
+            return _NO_CODES
+        order = self._order(family)
+        bisect = bisect_right if operator in ("$gt", "$lte") else bisect_left
+        split = bisect(order, bound, key=self._values.__getitem__)
+        return order[split:] if operator in ("$gt", "$gte") else order[:split]
+
+    def _verdict(self, check: Check) -> Mask:
+        """Whether the check holds, for each distinct value."""
+        name = (check.operator, codec.pack(check.operand))
         verdict = self._verdicts.pop(name, np.empty(0, np.bool_))
         if new := self._values[len(verdict) :]:
-            verdict = np.concatenate([verdict, np.fromiter(map(check, new), np.bool_, len(new))])
+            verdicts = np.fromiter(map(check.checker(), new), np.bool_, len(new))
+            verdict = np.concatenate([verdict, verdicts])
         self._verdicts[name] = verdict
         if len(self._verdicts) > _VERDICTS_KEPT:
             del self._verdicts[next(iter(self._verdicts))]
         return verdict
 
 
+def _values(key: str, records: list[Record]) -> list[Any]:
+    if key == ID or "." in key:
+        return [value_of(key, record[0], record[2]) for record in records]
+    return [record[2].get(key, MISSING) for record in records]
+
+
 class Columns:
+    """The columns of the keys that filters have used most recently."""
+
     def __init__(self) -> None:
         self._columns: dict[str, _Column] = {}
         self._lock = threading.Lock()
-        self.nbytes = 0
 
     def __bool__(self) -> bool:
         return bool(self._columns)
 
-    def _fill(
-        self, columns: dict[str, _Column], rows: Rows, records: list[Record], size: int
-    ) -> None:
-        for key, column in columns.items():
-            column.put(rows, [value_of(key, record[0], record[2]) for record in records], size)
-
-    def _keep(self, columns: Iterable[tuple[str, _Column]]) -> None:
-        self._columns = dict(columns)
-        self.nbytes = sum(column.nbytes for column in self._columns.values())
+    @property
+    def nbytes(self) -> int:
+        return sum([column.nbytes for column in list(self._columns.values())])
 
     def put(self, rows: Rows, records: list[Record], size: int) -> None:
-        self._fill(self._columns, rows, records, size)
-        # A column never forgets a value, so start afresh when most belong to removed rows.
-        self._keep(item for item in self._columns.items() if item[1].distinct < 2 * size + 1024)
+        for key, column in self._columns.items():
+            column.put(rows, _values(key, records), size)
+            if column.distinct > size + size // 2 + _SPARE_VALUES:  # many are of removed rows
+                self._columns[key] = column.of_rows(np.arange(size))
+
+    def renumbered(self, rows: Rows) -> "Columns":
+        """The same columns, with `rows[i]` as row i."""
+        other = Columns()
+        with self._lock:
+            other._columns = {key: column.of_rows(rows) for key, column in self._columns.items()}
+        return other
 
     def mask(self, condition: Condition, size: int, scan: Scan) -> Mask:
         """Which rows match. The answer for a free row means nothing."""
-        keys = {test.key for test in checks_in(condition)}
+        keys = {check.key for check in checks_in(condition)}
         with self._lock:
             columns = self._columns
-            if new := {key: _Column(size) for key in keys if key not in columns}:
-                for rows, records in scan():
-                    self._fill(new, rows, records, size)
-                columns = columns | new
-                self._keep(list(columns.items())[-_COLUMNS_KEPT:])
+            if lacking := keys - columns.keys():
+                columns.update(_build(lacking, size, scan))
+            for key in keys:
+                columns[key] = columns.pop(key)
+            if len(columns) > _COLUMNS_KEPT:
+                self._columns = dict(list(columns.items())[-_COLUMNS_KEPT:])
             return _evaluate(condition, columns, size)
+
+
+def _build(keys: set[str], size: int, scan: Scan) -> dict[str, _Column]:
+    columns = {key: _Column(size) for key in keys}
+    indirect = {key for key in keys if key == ID or "." in key}
+    for rows, records in scan():
+        present = keys if len(keys) < 8 else keys & set().union(*[r[2] for r in records])
+        for key in present | indirect:
+            columns[key].put(rows, _values(key, records), size)
+    return columns
 
 
 def _evaluate(condition: Condition, columns: dict[str, _Column], size: int) -> Mask:
     if isinstance(condition, Check):
         return columns[condition.key].mask(condition, size)
     every = condition.operator == "$and"
-    mask = np.full(size, every)
-    for part in condition.parts:
-        combine = np.logical_and if every else np.logical_or
-        combine(mask, _evaluate(part, columns, size), out=mask)
+    combine = np.logical_and if every else np.logical_or
+    masks = (_evaluate(part, columns, size) for part in condition.parts)
+    mask = next(masks) if condition.parts else np.full(size, every)
+    for other in masks:
+        combine(mask, other, out=mask)
     return ~mask if condition.operator == "$not" else mask

@@ -2,6 +2,7 @@
 
 import fnmatch
 import glob
+import inspect
 import operator
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -49,7 +50,7 @@ class Check:
         def checked(value: Any) -> bool:
             try:
                 return value is not MISSING and bool(check(value))
-            except (TypeError, ArithmeticError):  # values that cannot be compared do not match
+            except (TypeError, ValueError, ArithmeticError):  # incomparable values do not match
                 return False
 
         return checked
@@ -127,36 +128,45 @@ def constant(condition: Condition) -> bool | None:
 
 
 def parse(filter: Filter | None) -> Condition | Predicate | None:
-    if filter is None or callable(filter):
-        return filter
-    return _Parser().filter(filter, 1)
+    if filter is None:
+        return None
+    if not callable(filter):
+        return _Parser().filter(filter, 1)
+    if inspect.iscoroutinefunction(filter) or inspect.iscoroutinefunction(type(filter).__call__):
+        raise InvalidTypeError("a filter function must return its answer: it cannot be async")
+    return filter
 
 
 def _all(parts: list[Condition]) -> Condition:
     return parts[0] if len(parts) == 1 else Join("$and", tuple(parts))
 
 
-def _stored_form(value: Any) -> Any:
-    if type(value) in codec.PLAIN:
-        return value
-    codec.check_nesting(value)
-    return codec.unpack(codec.pack(value))
-
-
 def _unknown(name: object, allowed: tuple[str, ...]) -> InvalidValueError:
+    if not isinstance(name, str):
+        return InvalidValueError(f"a filter operator must be a string, not {type(name).__name__}")
     if f"${name}" in allowed:
         return InvalidValueError(f"unknown filter operator {name!r}: write '${name}'")
     return InvalidValueError(
-        f"unknown filter operator {str(name)[:40]!r}: use one of {' '.join(allowed)}"
+        f"unknown filter operator {name[:40]!r}: use one of {' '.join(allowed)}"
     )
 
 
 class _Parser:
     def __init__(self) -> None:
         self._conditions = 0
+        self._bytes = 0
 
-    def _count(self, depth: int) -> None:
-        self._conditions += 1
+    def _operand(self, value: Any) -> Any:
+        """The value as metadata would give it back, so that the two compare."""
+        self._bytes += codec.check_nesting(value)
+        if self._bytes > limits.CHUNK_BYTES:
+            raise InvalidValueError(
+                f"a filter's values may take at most {limits.CHUNK_BYTES >> 20} MiB together"
+            )
+        return value if type(value) in codec.PLAIN else codec.unpack(codec.pack(value))
+
+    def _count(self, depth: int, conditions: int = 1) -> None:
+        self._conditions += conditions
         if depth > limits.FILTER_DEPTH:
             raise InvalidValueError(f"a filter may be nested at most {limits.FILTER_DEPTH} deep")
         if self._conditions > limits.FILTER_CONDITIONS:
@@ -190,8 +200,9 @@ class _Parser:
 
     def _field(self, key: str, value: Any, depth: int) -> Condition:
         if not isinstance(value, Mapping):
-            value = _stored_form(value)
-            return self._operator(key, "$in" if isinstance(value, _LISTS) else "$eq", value, depth)
+            self._count(depth)
+            value = self._operand(value)
+            return Check(key, "$in", list(value) if isinstance(value, _LISTS) else [value])
         if not value:
             raise InvalidValueError("a key in a filter has no operator: to match {}, use $eq")
         return _all([self._operator(key, name, operand, depth) for name, operand in value.items()])
@@ -202,7 +213,7 @@ class _Parser:
             raise _unknown(name, _OPERATORS)
         if name == "$not":
             return Join("$not", (self._field(key, operand, depth + 1),))
-        positive = self._positive(key, name, _stored_form(operand))
+        positive = self._positive(key, name, self._operand(operand))
         return Join("$not", (positive,)) if name in _NEGATIONS else positive
 
     def _positive(self, key: str, name: str, operand: Any) -> Condition:
@@ -226,7 +237,8 @@ class _Parser:
                 return test if operand == (kind == "$exists") else Join("$not", (test,))
             case "$any" | "$all":
                 require(isinstance(operand, _LISTS), "a list")
-                tests = tuple([self._operator(key, "$contains", item, 0) for item in operand])
+                self._count(0, len(operand))
+                tests = tuple([Check(key, "$contains", item) for item in operand])
                 if kind == "$any":
                     return Join("$or", tests)
                 return Join("$and", (Check(key, "$exists"), *tests))
@@ -235,4 +247,8 @@ class _Parser:
                 require(isinstance(operand, ordered), "a number, a string, a date or a time")
             case _ if kind in _ON_TEXT:
                 require(isinstance(operand, str), "a string")
+                if len(operand) > limits.QUERY_LENGTH:
+                    raise InvalidValueError(
+                        f"{name} takes at most {limits.QUERY_LENGTH} characters"
+                    )
         return Check(key, kind, operand)

@@ -1,7 +1,7 @@
 """Everything searchable about one vault, kept in step as rows come and go."""
 
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
@@ -23,8 +23,8 @@ class Records(Protocol):
     def scan(self) -> Iterable[tuple[Rows, list[Record]]]: ...
 
 
-def _texts(rows: Rows, records: list[Record]) -> Iterator[tuple[int, str]]:
-    return zip(rows.tolist(), [record[1] for record in records], strict=True)
+def _texts(records: list[Record]) -> list[str]:
+    return [record[1] for record in records]
 
 
 class Index:
@@ -45,7 +45,7 @@ class Index:
         if self._columns:
             self._columns.put(rows, records(), self.vectors.size)
         if self._keywords:
-            self._keywords.put(_texts(rows, records()))
+            self._keywords.put(rows, _texts(records()))
         return rows
 
     def remove(self, rows: Rows) -> None:
@@ -53,14 +53,25 @@ class Index:
         if self._keywords:
             self._keywords.remove(rows)
 
+    def settle(self) -> None:
+        """End a write: do now what it would leave for the next search."""
+        if self._keywords:
+            self._keywords.settle()
+
+    def inherit(self, old: "Index", rows: Rows) -> None:
+        """Take over the columns and keywords of an index whose `rows[i]` is row i here."""
+        self._columns = old._columns.renumbered(rows)
+        with old._building:
+            self._keywords = old._keywords and old._keywords.renumbered(rows)
+
     def keywords(self, records: Records) -> "Keywords":
         with self._building:
             if self._keywords is None:
                 from privrag.search.keywords import Keywords  # tantivy is slow to import
 
-                self._keywords = Keywords(
-                    pair for batch in records.scan() for pair in _texts(*batch)
-                )
+                batches = ((rows, _texts(batch)) for rows, batch in records.scan())
+                self._keywords = Keywords(batches, self.vectors.count)
+            self._keywords.settle()
             return self._keywords
 
     def mask(self, condition: Condition, records: Records) -> Mask:

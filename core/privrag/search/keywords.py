@@ -1,155 +1,164 @@
 """BM25 over one vault, on a tantivy index that exists only in memory."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from math import log
+from collections.abc import Iterable, Iterator, Sequence
+from copy import copy
+from heapq import nlargest
 
 import numpy as np
-import tantivy
 
 from privrag.search import words
-from privrag.search.shortlist import Floats, Mask, Rows
+from privrag.search.postings import K1, Committed, Keys, Recent, Scores, Weights, rarity
+from privrag.search.shortlist import Mask, Rows
 
-_K1, _B = 1.2, 0.75  # tantivy's own
 _RECENT = 256
 _FEW_ROWS = 2048
-
-_SCHEMA = (
-    tantivy.SchemaBuilder()
-    .add_text_field("text", tokenizer_name="words", index_option="freq")
-    .add_integer_field("row", indexed=True, fast=True)
-    .build()
-)
+_QUERY_TERMS = 64
+_QUERY_CODES = 64
 
 
-def _rarity(matches: int, total: int) -> float:
-    return log(1 + (max(total - matches, 0) + 0.5) / (matches + 0.5))
-
-
-def weights(text: str, indexes: Sequence["Keywords"]) -> dict[str, float]:
-    """Weigh the query's terms over all of the indexes, so that their scores compare."""
-    total = sum(index.count for index in indexes)
-    return {
-        term: repeats * _rarity(sum(index.matches(term) for index in indexes), total)
-        for term, repeats in Counter(words.terms(text)).items()
+def weigh(text: str, indexes: Sequence["Keywords"]) -> Weights:
+    """Of a long query, only the weightiest terms count."""
+    repeats = Counter(words.query_terms(text))
+    matches = sum((index.matches(repeats) for index in indexes), np.zeros(len(repeats), np.int64))
+    held = sum(index.held for index in indexes)
+    terms = {
+        term: repeats[term] * rarity(count, held)
+        for term, count in zip(repeats, matches.tolist(), strict=True)
+        if count
     }
+    if len(terms) > _QUERY_TERMS:
+        terms = {term: terms[term] for term in nlargest(_QUERY_TERMS, terms, terms.__getitem__)}
+    characters = sum(index.characters for index in indexes)
+    average = max(characters, 1) / max(sum(index.count for index in indexes), 1)
+    ceiling = 2 * (K1 + 1) * sum(terms.values()) + 1
+    return Weights(terms, average, words.codes(text)[:_QUERY_CODES], ceiling)
+
+
+def _grown(array: Rows, size: int) -> Rows:
+    if size <= len(array):
+        return array
+    return np.concatenate([array, np.full(size - len(array) + size // 8, -1)])
 
 
 class Keywords:
-    """A tantivy commit takes milliseconds, so the latest few changes wait beside the index."""
+    """A tantivy commit takes milliseconds, so the latest few changes wait beside the index.
 
-    def __init__(self, texts: Iterable[tuple[int, str]]) -> None:
-        self._index: tantivy.Index | None = None
-        self._searcher: tantivy.Searcher | None = None
-        self._lengths: dict[int, int] = {}
-        self._characters = 0
-        self._recent: dict[int, str] = {}
-        self._postings: dict[str, dict[int, int]] = {}
-        self._stale: set[int] = set()
-        self.put(texts)
+    `put` and `remove` only take note: call `settle` before the next search.
+    """
+
+    def __init__(self, batches: Iterable[tuple[Rows, list[str]]], count: int) -> None:
+        self.count = 0
+        self.characters = 0
+        self._next_key = 0
+        self._key_of: Keys = np.empty(0, np.int64)
+        self._row_of: Rows = np.empty(0, np.int64)
+        """By key, like `_lengths`. -1 once the text is removed."""
+        self._lengths: Rows = np.empty(0, np.int64)
+        self._committed: Committed | None = None
+        self._recent = Recent()
+        self._waiting: dict[int, str] = {}
+        self._gone: list[int] = []
+        """Removed, but still in tantivy."""
+        texts = (pair for batch in batches for pair in self._keyed(*batch))
+        if count > _RECENT:
+            self._committed = Committed(None, texts, count, np.empty(0, np.int64))
+        else:
+            self._waiting.update(texts)
 
     @property
-    def count(self) -> int:
-        return len(self._lengths)
+    def held(self) -> int:
+        return len(self._recent.texts) + (self._committed.held if self._committed else 0)
 
     @property
     def nbytes(self) -> int:
         """An estimate: tantivy does not report its size."""
-        return self._characters // 2 + 100 * self.count + 400 * len(self._postings)
+        average = self.characters // max(self.count, 1)
+        committed = self._committed.held * (24 + average // 2) if self._committed else 0
+        recent = self._recent.nbytes + len(self._recent.texts) * (128 + average)
+        return committed + recent + self._key_of.nbytes + 2 * self._row_of.nbytes
 
-    def put(self, texts: Iterable[tuple[int, str]]) -> None:
-        new = dict(texts)
-        for row, text in new.items():
-            self._lengths[row] = len(text)
-            self._characters += len(text)
-        self._recent |= new
-        if len(self._recent) + len(self._stale) > _RECENT:
-            self._commit()
-            return
-        for row, text in new.items():
-            for term, repeats in Counter(words.terms(text)).items():
-                self._postings.setdefault(term, {})[row] = repeats
+    def _keyed(self, rows: Rows, texts: list[str]) -> Iterator[tuple[int, str]]:
+        start, end = self._next_key, self._next_key + len(rows)
+        self._key_of = _grown(self._key_of, int(rows.max(initial=0)) + 1)
+        self._row_of, self._lengths = _grown(self._row_of, end), _grown(self._lengths, end)
+        self._key_of[rows] = np.arange(start, end)
+        self._row_of[start:end] = rows
+        self._lengths[start:end] = lengths = list(map(len, texts))
+        self._next_key = end
+        self.count += len(rows)
+        self.characters += sum(lengths)
+        return enumerate(texts, start)
+
+    def put(self, rows: Rows, texts: list[str]) -> None:
+        self._waiting.update(self._keyed(rows, texts))
 
     def remove(self, rows: Rows) -> None:
-        for row in rows.tolist():
-            self._characters -= self._lengths.pop(row)
-            if row not in self._recent:
-                self._stale.add(row)
-                continue
-            for term in set(words.terms(self._recent.pop(row))):
-                del self._postings[term][row]
-                if not self._postings[term]:
-                    del self._postings[term]
-        if len(self._stale) > _RECENT:
-            self._commit()
+        keys = self._key_of[rows]
+        self._row_of[keys] = -1
+        self.count -= len(keys)
+        self.characters -= int(self._lengths[keys].sum())
+        recent = []
+        for key in keys.tolist():
+            if key in self._recent.texts:
+                recent.append(key)
+            elif self._waiting.pop(key, None) is None:
+                self._gone.append(key)
+        if recent:
+            self._recent.remove(recent)
 
-    def _commit(self) -> None:
-        if self._index is None:
-            self._index = tantivy.Index(_SCHEMA)
-            self._index.register_tokenizer("words", words.ANALYZER)
-            self._index.config_reader("manual")
-        # A writer has threads, which a fork would lose, so none outlives this call.
-        writer = self._index.writer(heap_size=64 << 20, num_threads=1)
-        for row in self._stale:
-            writer.delete_documents_by_term("row", row)
-        for row, text in self._recent.items():
-            document = tantivy.Document()
-            document.add_text("text", words.prepared(text))
-            document.add_integer("row", row)
-            writer.add_document(document)
-        writer.commit()
-        writer.wait_merging_threads()
-        self._index.reload()
-        self._searcher = self._index.searcher()
-        self._recent, self._postings, self._stale = {}, {}, set()
+    def settle(self) -> None:
+        if max(len(self._recent.texts) + len(self._waiting), len(self._gone)) > _RECENT:
+            texts, gone = self._recent.texts | self._waiting, np.array(self._gone, np.int64)
+            self._committed = Committed(self._committed, texts.items(), len(texts), gone)
+            self._recent, self._waiting, self._gone = Recent(), {}, []
+        elif self._waiting:
+            self._recent.add(self._waiting)
+            self._waiting = {}
 
-    def matches(self, term: str) -> int:
-        committed = self._searcher.doc_freq("text", term) if self._searcher else 0
-        return committed + len(self._postings.get(term, ()))
+    def renumbered(self, rows: Rows) -> "Keywords":
+        """The same index, with `rows[i]` as row i. This one may still be read, but not changed."""
+        self.settle()
+        other = copy(self)
+        other._recent, other._waiting, other._gone = self._recent.copy(), {}, list(self._gone)
+        other._key_of, other._lengths = self._key_of[rows], self._lengths.copy()
+        other._row_of = np.full(len(self._row_of), -1)
+        other._row_of[other._key_of] = np.arange(len(rows))
+        return other
 
-    def best(self, weights: Mapping[str, float], k: int, mask: Mask | None) -> tuple[Rows, Floats]:
+    def matches(self, terms: Iterable[str]) -> Rows:
+        """How many of the `held` texts have each term."""
+        committed = self._committed.matches(terms) if self._committed else 0
+        return self._recent.matches(terms) + np.array(committed, np.int64)
+
+    def best(self, weights: Weights, k: int, mask: Mask | None) -> tuple[Rows, Scores]:
         """The best k rows that hold any of the terms, and their scores."""
-        scores = self._score_committed(weights, k, mask)
-        average = max(self._characters, 1) / max(self.count, 1)
-        for term, weight in weights.items():
-            for row, repeats in self._postings.get(term, {}).items():
-                if mask is None or mask[row]:
-                    damping = _K1 * (1 - _B + _B * self._lengths[row] / average)
-                    gain = weight * (_K1 + 1) * repeats / (repeats + damping)
-                    scores[row] = scores.get(row, 0) + gain
-        rows = sorted(scores, key=scores.__getitem__, reverse=True)[:k]
-        return np.array(rows, np.int64), np.array([scores[row] for row in rows], np.float32)
+        rows, scores = self._best_committed(weights, k, mask)
+        if self._recent.texts:
+            more, theirs = self._allowed(*self._recent.scores(weights, self._lengths), mask)
+            rows, scores = np.concatenate([rows, more]), np.concatenate([scores, theirs])
+        order = (-scores).argsort(kind="stable")[:k]
+        return rows[order], scores[order]
 
-    def _score_committed(
-        self, weights: Mapping[str, float], k: int, mask: Mask | None
-    ) -> dict[int, float]:
-        searcher = self._searcher
-        if searcher is None:
-            return {}
-        clauses = []
-        for term, weight in weights.items():
-            if matches := searcher.doc_freq("text", term):
-                # tantivy weighs a term by this index alone: swap that for the shared weight.
-                boost = weight / _rarity(matches, searcher.num_docs)
-                query = tantivy.Query.term_query(_SCHEMA, "text", term, "freq")
-                clauses.append((tantivy.Occur.Should, tantivy.Query.boost_query(query, boost)))
-        query = tantivy.Query.boolean_query(clauses)
-        limit = k + len(self._stale)
-        if mask is not None:
-            allowed = np.flatnonzero(mask)
-            if len(allowed) <= min(_FEW_ROWS, len(mask) // 32):
-                among = tantivy.Query.term_set_query(_SCHEMA, "row", allowed.tolist())
-                query = query.and_must_match(tantivy.Query.const_score_query(among, 0))
-            else:
-                limit += 2 * k * len(mask) // len(allowed)
+    def _allowed(self, keys: Keys, scores: Scores, mask: Mask | None) -> tuple[Rows, Scores]:
+        rows = self._row_of[keys]
+        allowed = rows >= 0 if mask is None else (rows >= 0) & mask[rows]
+        return rows[allowed], scores[allowed]
+
+    def _best_committed(self, weights: Weights, k: int, mask: Mask | None) -> tuple[Rows, Scores]:
+        """Hand tantivy the rows if they are few. Otherwise ask for more until k are allowed."""
+        allowed = self.count if mask is None else int(np.count_nonzero(mask))
+        if self._committed is None or not allowed:
+            return np.empty(0, np.int64), np.empty(0)
+        among, limit = None, k + min(len(self._gone), 4 + k // 8)
+        if mask is not None and allowed <= min(_FEW_ROWS, self.count // 32):
+            among = self._key_of[mask.nonzero()[0]]
+        elif mask is not None:
+            limit = (limit + k // 2 + 8) * self.count // allowed
+        query = self._committed.query(weights, self.characters / self.count, among)
         while True:
-            hits = searcher.search(query, min(limit, searcher.num_docs + 1), count=False).hits
-            rows = searcher.fast_field_values("row", [address for _, address in hits])
-            scores = {
-                row: score
-                for row, (score, _) in zip(rows, hits, strict=True)
-                if isinstance(row, int) and row not in self._stale and (mask is None or mask[row])
-            }
-            if len(scores) >= k or len(hits) < limit:
-                return scores
+            keys, scores = self._committed.best(query, limit)
+            rows, scores = self._allowed(keys, scores, mask)
+            if len(rows) >= k or len(keys) < limit:
+                return rows, scores
             limit *= 8

@@ -29,11 +29,12 @@ def _nearest(sources: Sequence[Source], query: Floats, k: int, exact: bool) -> l
     return _merged(sources, lambda source: source.nearest(query, k, exact), k)
 
 
-def _matching(sources: Sequence[Source], text: str, k: int) -> list[_Candidate]:
+def _matching(sources: Sequence[Source], text: str, k: int) -> tuple[list[_Candidate], float]:
+    """The best by BM25, and the bonus in their scores for each of the query's codes they hold."""
     from privrag.search import keywords  # tantivy is slow to import
 
-    weights = keywords.weights(text, [source.keywords() for source in sources])
-    return _merged(sources, lambda source: source.matching(weights, k), k)
+    weights = keywords.weigh(text, [source.keywords() for source in sources])
+    return _merged(sources, lambda source: source.matching(weights, k), k), weights.bonus
 
 
 def _cosine_hits(candidates: Iterable[_Candidate]) -> list[Hit]:
@@ -49,7 +50,7 @@ def by_vector(sources: Sequence[Source], query: Floats, k: int, exact: bool) -> 
 
 
 def by_keywords(sources: Sequence[Source], text: str, k: int) -> list[Hit]:
-    return [source.hit(row, score) for score, source, row in _matching(sources, text, k)]
+    return [source.hit(row, score) for score, source, row in _matching(sources, text, k)[0]]
 
 
 def diverse(
@@ -75,21 +76,26 @@ def hybrid(
 ) -> list[Hit]:
     """Mix the cosine and BM25, each scaled so that the best candidate has 1.
 
-    Scores carry more than ranks: the one chunk that holds a rare code stands far above the rest.
+    An embedding barely tells one code from the next, so chunks that hold the query's come first.
     """
     depth = max(_HYBRID_DEPTH, k)
     nearest = _nearest(sources, query, depth, exact) if alpha > 0 else []
-    matching = _matching(sources, text, depth) if alpha < 1 else []
-    mixed = {(source, row): 0.0 for _, source, row in nearest}
-    mixed |= {(s, row): (1 - alpha) * score / matching[0][0] for score, s, row in matching}
+    matching, bonus = _matching(sources, text, depth) if alpha < 1 else ([], 1.0)
+    found = {(source, row): 0.0 for _, source, row in nearest}
+    found |= {(source, row): score for score, source, row in matching}
+    if not found:
+        return []
+    candidates = list(found)
+    codes, bm25 = np.divmod(np.array(list(found.values())), bonus)
+    mixed = (1 - alpha) * bm25 / (bm25.max() or 1)
     if nearest:
-        cosines: dict[tuple[Source, int], float] = {}
+        rows = np.array([row for _, row in candidates], np.int64)
+        cosines = np.empty(len(rows))
         for source in sources:
-            keys = [key for key in mixed if key[0] is source]
-            rows = np.array([row for _, row in keys], np.int64)
-            cosines.update(zip(keys, source.vectors.scores(query, rows).tolist(), strict=True))
-        low, high = min(cosines.values()), max(cosines.values())
-        for key, cosine in cosines.items():
-            mixed[key] += alpha * ((cosine - low) / (high - low) if high > low else 1)
-    best = _top([(score, source, row) for (source, row), score in mixed.items()], k)
-    return [source.hit(row, score) for score, source, row in best]
+            own = np.array([owner is source for owner, _ in candidates])
+            cosines[own] = source.vectors.scores(query, rows[own])
+        low, high = cosines.min(), cosines.max()
+        mixed += alpha * ((cosines - low) / (high - low) if high > low else 1)
+    scores = np.minimum((codes + mixed) / (codes.max() + 1), 1)
+    order = np.lexsort((-codes, -scores))[:k].tolist()
+    return [candidates[i][0].hit(candidates[i][1], scores.item(i)) for i in order]

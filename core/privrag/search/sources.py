@@ -1,13 +1,14 @@
 """One vault or outside corpus as one query sees it: through the query's filter."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from privrag import inputs
+from privrag import codec, inputs
 from privrag.errors import InvalidValueError
 from privrag.results import Chunk, Hit
 from privrag.search.columns import Record
@@ -17,6 +18,7 @@ from privrag.search.shortlist import Floats, Rows
 
 if TYPE_CHECKING:
     from privrag.search.keywords import Keywords
+    from privrag.search.postings import Weights
 
 
 class Source:
@@ -52,10 +54,12 @@ class Source:
             )
         return self._top(lambda n: self.vectors.nearest(query, n, self._mask, exact), k)
 
-    def matching(self, weights: Mapping[str, float], k: int) -> list[tuple[int, float]]:
+    def matching(self, weights: "Weights", k: int) -> list[tuple[int, float]]:
         return self._top(lambda n: self.keywords().best(weights, n, self._mask), k)
 
-    def _top(self, best: Callable[[int], tuple[Rows, Floats]], k: int) -> list[tuple[int, float]]:
+    def _top(
+        self, best: Callable[[int], tuple[Rows, NDArray[Any]]], k: int
+    ) -> list[tuple[int, float]]:
         """A function is asked about rows in order of rank, until k of them have passed."""
         wanted = k if self._accepts is None else 4 * k
         while True:
@@ -90,7 +94,9 @@ class Corpus(ABC):
 
 class _Fetched:
     def __init__(self, chunks: Sequence[Chunk]) -> None:
-        self._records: list[Record] = [(chunk.id, chunk.text, chunk.metadata) for chunk in chunks]
+        self._records: list[Record] = [
+            (chunk.id, chunk.text, codec.stored_form(chunk.metadata)) for chunk in chunks
+        ]
 
     def record(self, row: int) -> Record:
         return self._records[row]
@@ -103,6 +109,8 @@ def fetch(
     corpus: Corpus, query: Floats | None, k: int, filter: Condition | Predicate | None
 ) -> Source | None:
     """Ask an outside corpus for its candidates. A search by keywords has no `query` for it."""
+    if corpus.name in ("private", "public"):
+        raise InvalidValueError('an outside corpus must not be named "private" or "public"')
     if query is None:
         raise InvalidValueError("keyword and hybrid search cannot include an outside corpus")
     if filter is not None and not isinstance(filter, Check | Join):
