@@ -4,7 +4,7 @@ import os
 import struct
 from collections.abc import Iterable, Mapping, Sequence, Set
 from contextlib import suppress
-from itertools import chain, starmap
+from itertools import starmap
 from math import sqrt
 from numbers import Integral, Real
 from typing import Any, NamedTuple, TypeAlias
@@ -150,9 +150,7 @@ def _metadatas(values: object) -> list[dict[str, Any]]:
                     f"metadatas[{row}] must be a dict, not {type(item).__name__}"
                 )
             items[row] = dict(item or {})
-    if not set(map(type, chain.from_iterable(map(dict.values, items)))) <= codec.PLAIN:
-        for item in items:
-            codec.check_nesting(item)
+    codec.check_metadatas(items)
     return items
 
 
@@ -207,6 +205,6 @@ def entries(items: Mapping[str, Any] | Iterable[tuple[str, Any]]) -> Batch:
         raise InvalidTypeError("items must be a dict or a list of (key, value) pairs")
     keys = strings([key for key, _ in pairs], "keys")
     for _, value in pairs:
-        codec.check_nesting(value)
+        codec.check_nesting(value, limits.ENTRY_BYTES)
     fields = [[key, value] for key, (_, value) in zip(keys, pairs, strict=True)]
     return _batch(fields, np.empty((len(fields), 0), np.float32), limits.ENTRY_BYTES, "entry")

@@ -105,8 +105,8 @@ def open_page(scheme: Scheme, dimension: int, place: Place, stored: StoredPage) 
 class Arrivals:
     """Stored pages by address, from a stream that mostly comes in the order they are asked for."""
 
-    def __init__(self, stream: Iterable[StoredPage]) -> None:
-        self._stream = iter(stream)
+    def __init__(self, stream: Iterable[StoredPage], at_most: int = 1 << 30) -> None:
+        self._stream = islice(stream, at_most + 1)  # one too many is enough to notice
         self._early: dict[bytes, StoredPage] = {}
 
     def take(self, address: bytes) -> StoredPage | None:
@@ -135,6 +135,14 @@ def _ahead(
                 yield from pending.popleft().result()
         for future in pending:
             yield from future.result()
+
+
+def read_stream(
+    scheme: Scheme, area: AreaHead, known: Mapping[bytes, Page], stream: Iterable[StoredPage]
+) -> Iterator[Opened]:
+    """`read_pages`, from a stream of every page that is new or rewritten."""
+    arrivals = Arrivals(stream, scheme.count(area.listing))
+    return read_pages(scheme, area, known, arrivals.take, arrivals.rest)
 
 
 def read_pages(

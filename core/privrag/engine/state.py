@@ -7,7 +7,7 @@ from weakref import WeakSet
 from privrag import limits
 from privrag.engine.head import AreaHead, Snapshot
 from privrag.engine.locks import FairLock
-from privrag.engine.pages import Arrivals, Opened, read_pages
+from privrag.engine.pages import Opened, read_stream
 from privrag.engine.paging import new_area, write_change
 from privrag.engine.store import Admit, Store
 from privrag.engine.table import Table
@@ -34,6 +34,8 @@ class State:
         self.keys: dict[bytes, bytes] = {}
         """The vault key behind each trapdoor that a handle was opened with."""
         self.groups: WeakSet[State] | None = None
+        self.openers: set[bytes] = set()
+        """For a group, the subjects of the users who opened it."""
         self.ended: tuple[type[PrivRAGError], str] | None = None
 
     @property
@@ -76,13 +78,13 @@ class State:
         self, snapshot: Snapshot, name: str, table: Table | None, stream: Iterable[StoredPage]
     ) -> Table:
         area, version = snapshot.head.areas[name], snapshot.head.version
-        scheme, arrivals = snapshot.scheme(area.origin), Arrivals(stream)
+        scheme = snapshot.scheme(area.origin)
         if table is None:
-            table = Table(area, version, read_pages(scheme, area, {}, arrivals.take, arrivals.rest))
+            table = Table(area, version, read_stream(scheme, area, {}, stream))
         elif table.area.digest != area.digest:
             dropped = scheme.dropped(area.listing, table.pages)
             known = {a: page for a, page in table.pages.items() if a not in dropped}
-            pages = list(read_pages(scheme, area, known, arrivals.take, arrivals.rest))
+            pages = list(read_stream(scheme, area, known, stream))
             table = self._update(name, table, pages, dropped, snapshot)
         self.tables[name] = table
         return table

@@ -56,22 +56,16 @@ class Store:
         try:
             # After another client replaced the root, everything looks missing or altered.
             if isinstance(error, IntegrityError | AuthenticationError):
-                self.check_root(self.tables, error)
+                self.check_root(self.tables)
         finally:
             self.gate.__exit__()
 
-    def check_root(self, tables: Tables, cause: BaseException | None = None) -> None:
+    def check_root(self, tables: Tables) -> None:
         row = tables.store(self.collection)
-        if row is not None and row[1] == self.sealed_root:
-            return
-        if isinstance(cause, IntegrityError):
-            raise type(cause)(
-                f"the knowledge base was re-keyed, restored or altered while open: open it again "
-                f"({cause})"
+        if row is None or row[1] != self.sealed_root:
+            raise ClosedError(
+                "the knowledge base was re-keyed, restored or altered while open: open it again"
             ) from None
-        raise ClosedError(
-            "the knowledge base was re-keyed, restored or altered while open: open it again"
-        ) from None
 
     def _in_this_era(self, checkpoint: Checkpoint | None) -> Checkpoint | None:
         if checkpoint is None or checkpoint.era < self.root.era:
@@ -135,6 +129,8 @@ class Store:
             snapshot = open_head(entry, status.head, status.head_tag, key)
             for mark in marks:
                 rollback.check_head(snapshot, status.history, mark)
+            if status.latest_version != snapshot.head.version:
+                raise IntegrityError("the vault's head is not the last one in its history")
             if saved != self.checkpoint_of(snapshot):
                 self.remember({subject: snapshot})
             yield snapshot, status.pages

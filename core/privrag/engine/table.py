@@ -114,6 +114,7 @@ class Table:
                 if len(new := np.flatnonzero(own < 0)):
                     own[new] = self._add(page, new, vectors[new], ids)
                 self._place(page, own)
+            self.index.settle()
             self.area, self.version, self._torn = area, version, False
         if self.index.vectors.size > 64 + area.records * 1.125:
             return self._compacted()
@@ -163,4 +164,7 @@ class Table:
     def _compacted(self) -> "Table":
         take = self.index.vectors.take
         pages = ((copy(page), take(page.rows)) for page in self.pages.values())
-        return Table(self.area, self.version, pages)
+        table = Table(self.area, self.version, pages)
+        table.index.inherit(self.index, _joined([page.rows for page in self.pages.values()]))
+        table.index.vectors.prepare_like(self.index.vectors)
+        return table

@@ -44,6 +44,10 @@ class Scheme(ABC):
         """What the head must hold for these pages to be found again."""
 
     @abstractmethod
+    def count(self, listing: bytes) -> int:
+        """The number of pages."""
+
+    @abstractmethod
     def dropped(self, listing: bytes, known: Collection[bytes]) -> set[bytes]:
         """The known addresses that are no longer in use."""
 

@@ -34,6 +34,9 @@ class Chain(Scheme):
     def listing(self, addresses: Iterable[bytes]) -> bytes:
         return len(list(addresses)).to_bytes(4)
 
+    def count(self, listing: bytes) -> int:
+        return int.from_bytes(listing)
+
     def dropped(self, listing: bytes, known: Collection[bytes]) -> set[bytes]:
         return set()
 
@@ -44,7 +47,7 @@ class Chain(Scheme):
         last: Place | None,
         link_at: Callable[[bytes], bytes],
     ) -> Iterator[Place]:
-        for _ in range(len(known), int.from_bytes(listing)):
+        for _ in range(len(known), self.count(listing)):
             address, key = self._after(last)
             link = link_at(address)
             content = bytes(sealing.unseal(key, link, self.context(address, b"link")))

@@ -26,6 +26,9 @@ class Records(Scheme):
     def listing(self, addresses: Iterable[bytes]) -> bytes:
         return b"".join(addresses)
 
+    def count(self, listing: bytes) -> int:
+        return len(listing) // 16
+
     def dropped(self, listing: bytes, known: Collection[bytes]) -> set[bytes]:
         return set(known).difference(_addresses(listing))
 

@@ -102,6 +102,12 @@ class Vectors:
         self._live[rows] = False
         self._free.extend(rows.tolist())
 
+    def prepare_like(self, old: "Vectors") -> None:
+        """Build the shortlist now if the vectors that these replace had one."""
+        if old._shortlist and self.size * self.dimension > _SHORTLIST_FLOATS:
+            with _OneThread():
+                self._shortlist = Shortlist(self.dimension, self._blocks)
+
     def _blocks(self) -> Iterator[Floats]:
         step = max(32, _BLOCK_FLOATS // self.dimension // 32 * 32)
         for start in range(0, self.size, step):

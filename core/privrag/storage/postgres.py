@@ -1,9 +1,10 @@
 """The PostgreSQL engine, on psycopg 3 and its pool."""
 
+import re
 import threading
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import contextmanager
-from typing import TypeAlias
+from contextlib import contextmanager, suppress
+from typing import Any, TypeAlias
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
@@ -24,6 +25,19 @@ _inherited: list[_Pool] = []
 def _run(connection: _Connection, sql: str, parameters: Sequence[object] = ()) -> list[Row]:
     cursor = connection.execute(sql.replace("?", "$").encode(), parameters, binary=True)
     return [] if cursor.rownumber is None else cursor.fetchall()
+
+
+def _settings(url: str) -> dict[str, Any]:
+    """Refuse a URL whose password could spill into a field that error messages quote."""
+    with suppress(psycopg.Error, ValueError):
+        settings = conninfo_to_dict(url)
+        stray_at = re.search(r"://[^/@]*[/@].*@", url)
+        if not stray_at and re.fullmatch(r"[\d,]*", str(settings.get("port", ""))):
+            return settings
+    raise InvalidValueError(
+        "the PostgreSQL URL is malformed: write postgresql://user:password@host:port/database, "
+        "and percent-encode any of @ / ? % in the user and the password"
+    )
 
 
 class _Transaction(Transaction):
@@ -50,18 +64,8 @@ class PostgreSQL(Database):
     postgres = True
 
     def __init__(self, url: str) -> None:
-        try:
-            settings = conninfo_to_dict(url)
-        except (psycopg.Error, ValueError):
-            settings = None
-        # An unescaped @ or / in a password spills it into fields that error messages quote.
-        if settings is None or any(
-            "@" in str(settings.get(f, "")) for f in ("host", "port", "dbname")
-        ):
-            raise InvalidValueError(
-                "the PostgreSQL URL is malformed: percent-encode any of @ / ? % in its password"
-            )
-        self._options = {
+        settings = _settings(url)
+        self._options: dict[str, Any] = {
             "connect_timeout": 10,
             **settings,
             "autocommit": True,
@@ -71,11 +75,12 @@ class PostgreSQL(Database):
         self._starting = threading.Lock()
         try:
             # A pool would retry in silence until it timed out, so report a bad URL from here.
-            with psycopg.connect(**self._options) as connection:  # type: ignore[arg-type]
-                ((schema,),) = _run(connection, "SELECT current_schema()")
+            with psycopg.connect(**self._options) as connection:
                 info = connection.info
                 host, port = settings.get("host", info.host), settings.get("port", info.port)
-                self.location = f"postgresql://{host}:{port}/{info.dbname}/{schema}"
+                # Nothing here may be the server's to choose, or it could shed its checkpoints.
+                schemas = re.findall(r"search_path=(\S+)", info.options)
+                self.location = f"postgresql://{host}:{port}/{info.dbname}/{','.join(schemas)}"
         except psycopg.Error as error:
             raise self._failure(error) from None
 

@@ -14,6 +14,7 @@ from privrag.storage.database import Database, Row, Transaction
 
 _APPLICATION_ID = int.from_bytes(b"pRAG")
 _BUSY_MILLISECONDS = 30_000
+_creating = threading.Lock()
 _ERRORS = (sqlite3.Error, UnicodeDecodeError)  # a damaged schema garbles the message
 
 
@@ -126,11 +127,12 @@ class SQLite(_Engine):
     location: str
 
     def __init__(self, path: str, *, create: bool, durable: bool = True) -> None:
-        self.location = os.path.realpath(path)
+        self.location = os.path.abspath(path)  # unresolved, so a link cannot shed checkpoints
+        self._path = os.path.realpath(path)
         self._durable = durable
         self._idle: list[sqlite3.Connection] = []
         try:
-            if create and not os.path.exists(self.location):
+            if create:
                 self._create_file()
             self._inode = self._identify()
             self._claim(create)
@@ -139,24 +141,20 @@ class SQLite(_Engine):
             raise
 
     def _create_file(self) -> None:
-        # Closing any descriptor drops the process's POSIX locks on a file, so never open the
-        # database itself: link a private, empty file into place.
-        draft = Path(f"{self.location}-{os.urandom(4).hex()}")
+        # Closing any descriptor drops the process's POSIX locks on a file, so this must not open
+        # a file that exists, nor let another thread connect before the new one is closed.
         try:
-            draft.touch(0o600)
-            try:
-                os.link(draft, self.location)
-            finally:
-                draft.unlink()
+            with _creating:
+                Path(self._path).touch(0o600, exist_ok=False)
         except FileExistsError:
             pass
         except OSError as error:
-            raise StorageError(f"cannot create {self.location}: {error.strerror}") from error
+            raise StorageError(f"cannot create {self._path}: {error.strerror}") from error
 
     def _identify(self) -> int:
-        if not os.path.isfile(self.location):
-            raise NotFoundError(f"there is no database file at {self.location}")
-        return os.stat(self.location).st_ino
+        if not os.path.isfile(self._path):
+            raise NotFoundError(f"there is no database file at {self._path}")
+        return os.stat(self._path).st_ino
 
     def _claim(self, create: bool) -> None:
         """Make sure that the file is ours, and change nothing in one that is not."""
@@ -164,7 +162,7 @@ class SQLite(_Engine):
             "SELECT application_id, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id"
         )
         if application != _APPLICATION_ID and (application or tables or not create):
-            raise FormatError(f"{self.location} is not a privrag database")
+            raise FormatError(f"{self._path} is not a privrag database")
         if self.run("PRAGMA journal_mode") != [(b"wal",)] or not application:
             with self._queue(), self._connection() as connection:
                 connection.execute(f"PRAGMA page_size = {16384 if self._durable else 4096}")
@@ -175,7 +173,7 @@ class SQLite(_Engine):
         try:
             return self._idle.pop()
         except IndexError:
-            connection = _connect(Path(self.location).as_uri() + "?mode=rw")
+            connection = _connect(Path(self._path).as_uri() + "?mode=rw")
             connection.execute(f"PRAGMA synchronous = {'FULL' if self._durable else 'NORMAL'}")
             connection.execute(f"PRAGMA journal_size_limit = {32 << 20}")
             return connection
@@ -186,9 +184,9 @@ class SQLite(_Engine):
     @contextmanager
     def _locked(self, suffix: str, flags: int = fcntl.LOCK_EX) -> Iterator[int]:
         try:
-            descriptor = os.open(self.location + suffix, os.O_RDONLY | os.O_CREAT, 0o600)
+            descriptor = os.open(self._path + suffix, os.O_RDONLY | os.O_CREAT, 0o600)
         except OSError as error:
-            raise StorageError(f"cannot lock {self.location}: {error.strerror}") from error
+            raise StorageError(f"cannot lock {self._path}: {error.strerror}") from error
         try:
             fcntl.flock(descriptor, flags)
             yield descriptor
@@ -209,7 +207,7 @@ class SQLite(_Engine):
     def transaction(self) -> Iterator[Transaction]:
         with self._queue(), super().transaction() as transaction:
             if self._identify() != self._inode:
-                raise StorageError(f"{self.location} was replaced while open: open it again")
+                raise StorageError(f"{self._path} was replaced while open: open it again")
             yield transaction
 
     def scrub(self) -> bool:

@@ -32,11 +32,12 @@ _SCHEMA = {
 _BOUNDED_PAGE = f"""length(address) = 16 AND length(link) < 256
     AND length(vectors) < {_MAX_BOX} AND length(texts) < {_MAX_TEXTS}"""
 _VAULT = "(SELECT vault FROM privrag_directory WHERE locator = ?1)"
+_LATEST = "(SELECT max(version) FROM privrag_history WHERE vault = privrag_heads.vault)"
 _ENTRY, _HEAD, _HISTORY, _PAGE = range(4)
 _STATUS = f"""
     SELECT {_ENTRY}, CAST(0 AS BIGINT), sealed, {_NOTHING}, {_NOTHING}, {_NOTHING}
         FROM privrag_directory WHERE locator = ?1 AND length(sealed) < {_MAX_BOX}
-    UNION ALL SELECT {_HEAD}, 0, sealed, tag, NULL, NULL
+    UNION ALL SELECT {_HEAD}, {_LATEST}, sealed, tag, NULL, NULL
         FROM privrag_heads WHERE vault = {_VAULT} AND length(sealed) < {_MAX_BOX}
         AND length(tag) = 32
     UNION ALL SELECT {_HISTORY}, version, tag, NULL, NULL, NULL
@@ -68,6 +69,7 @@ class Status(NamedTuple):
     entry: bytes | None
     head: bytes | None
     head_tag: bytes | None
+    latest_version: object
     history: dict[int, bytes]
     pages: Iterator[StoredPage]
 
@@ -174,7 +176,7 @@ class Tables:
     @contextmanager
     def status(self, locator: bytes, after: int, wanted: Wanted | None = None) -> Iterator[Status]:
         """Entry, head, history after a version and pages. One statement, so one snapshot."""
-        entry = head = tag = None
+        entry = head = tag = latest = None
         history = {}
         with closing(self._rows(locator, after, wanted)) as rows:
             pages: Iterable[Row] = ()
@@ -185,10 +187,11 @@ class Tables:
                 if row[0] == _ENTRY:
                     (entry,) = _bytes(row[2:3])
                 elif row[0] == _HEAD:
-                    head, tag = _bytes(row[2:4])
+                    latest, (head, tag) = row[1], _bytes(row[2:4])
                 else:
                     (history[row[1]],) = _bytes(row[2:3])
-            yield Status(entry, head, tag, history, (StoredPage(*_bytes(r[2:])) for r in pages))
+            stored = (StoredPage(*_bytes(row[2:])) for row in pages)
+            yield Status(entry, head, tag, latest, history, stored)
 
     def page(self, vault: bytes, address: bytes) -> StoredPage | None:
         rows = self._run(
