@@ -5,7 +5,8 @@ import os
 import re
 import unicodedata
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from hmac import compare_digest
 from typing import ClassVar, NamedTuple, Self, TypeAlias
 
@@ -13,7 +14,7 @@ from cryptography.hazmat.primitives.kdf.argon2 import Argon2id
 
 from privrag import codec
 from privrag.crypto import sealing
-from privrag.errors import IntegrityError, InvalidTypeError, InvalidValueError
+from privrag.errors import IntegrityError, InvalidTypeError, InvalidValueError, KMSError
 from privrag.opaque import Opaque
 
 Binding: TypeAlias = Mapping[str, str]
@@ -34,7 +35,7 @@ class Credential(Opaque, ABC):
     def _key_for(self, unverified_header: bytes, binding: Binding) -> bytes | None:
         """The sealing key for a stored header, or None if it is not this credential's."""
 
-    def _spend_a_try(self) -> None:
+    def _spend_a_try(self, binding: Binding) -> None:
         """Take as long as a failed attempt does, so that an unknown user looks like a known one."""
 
 
@@ -61,20 +62,26 @@ def make_trapdoor(credential: Credential, secret: bytes, binding: Binding) -> by
 def open_first(
     credential: Credential, trapdoors: list[bytes], binding: Binding
 ) -> tuple[bytes, bytes] | None:
-    """The first trapdoor that the credential opens, and the secret in it."""
+    """The first trapdoor that the credential opens, and the secret in it.
+
+    A KMS that fails on one trapdoor may yet open the next, so its error waits until the end.
+    """
     of_its_kind = [trapdoor for trapdoor in trapdoors if trapdoor[:1] == credential._kind]
     if not of_its_kind:
-        credential._spend_a_try()
+        credential._spend_a_try(binding)
+    failure = None
     for trapdoor in of_its_kind:
         end = 3 + int.from_bytes(trapdoor[1:3])
-        key = credential._key_for(trapdoor[3:end], binding)
-        if key is None:
-            continue
         try:
-            secret = sealing.unseal(key, trapdoor[end:], _context(trapdoor[:end], binding))
+            if key := credential._key_for(trapdoor[3:end], binding):
+                context = _context(trapdoor[:end], binding)
+                return trapdoor, bytes(sealing.unseal(key, trapdoor[end:], context))
         except IntegrityError:
             continue
-        return trapdoor, bytes(secret)
+        except KMSError as error:
+            failure = failure or error
+    if failure:
+        raise failure
     return None
 
 
@@ -155,7 +162,7 @@ class Passphrase(Credential):
             raise InvalidTypeError(f"a passphrase must be a string, not {type(text).__name__}")
         if not text:
             raise InvalidValueError("a passphrase must not be empty")
-        if profile not in _PROFILES:
+        if not isinstance(profile, str) or profile not in _PROFILES:
             raise InvalidValueError(f"profile must be one of: {', '.join(_PROFILES)}")
         self._secret = codec.utf8(unicodedata.normalize("NFKC", text))
         self._profile = _PROFILES[profile]
@@ -180,18 +187,29 @@ class Passphrase(Credential):
                 return self._stretch(profile, salt)
         return None
 
-    def _spend_a_try(self) -> None:
-        self._new_key({})
+    def _spend_a_try(self, binding: Binding) -> None:
+        self._new_key(binding)
+
+
+@contextmanager
+def _as_kms_error() -> Iterator[None]:
+    try:
+        yield
+    except KMSError:
+        raise
+    except Exception as error:  # its message is not ours to vouch for
+        raise KMSError(f"the KMS failed with {type(error).__name__}") from error
 
 
 class KMS(Credential):
     """A key that stays in a key management service. A subclass implements two methods.
 
-    Both raise `KMSError` when the service gives no answer.
+    Both raise `KMSError` when the service is unreachable, overloaded or refuses the caller.
     """
 
     __slots__ = ()
     _kind = b"M"
+    _MAX_CIPHERTEXT = 6144
 
     @abstractmethod
     def encrypt(self, plaintext: bytes, context: Mapping[str, str]) -> bytes:
@@ -203,7 +221,21 @@ class KMS(Credential):
 
     def _new_key(self, binding: Binding) -> tuple[bytes, bytes]:
         key = sealing.new_key()
-        return self.encrypt(key, binding), key
+        with _as_kms_error():
+            header = self.encrypt(key, dict(binding))
+        # This may become the only way in, so prove that it works before anything rests on it.
+        if not isinstance(header, bytes) or self._key_for(header, binding) != key:
+            raise KMSError(
+                f"the KMS must encrypt to at most {self._MAX_CIPHERTEXT} bytes that it can decrypt"
+            )
+        return header, key
 
     def _key_for(self, unverified_header: bytes, binding: Binding) -> bytes | None:
-        return self.decrypt(unverified_header, binding) if unverified_header else None
+        if not 0 < len(unverified_header) <= self._MAX_CIPHERTEXT:
+            return None
+        with _as_kms_error():
+            key = self.decrypt(unverified_header, dict(binding))
+        return key if isinstance(key, bytes) and len(key) == sealing.KEY_BYTES else None
+
+    def _spend_a_try(self, binding: Binding) -> None:
+        self._key_for(b"privrag: no such trapdoor", binding)
