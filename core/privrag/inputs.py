@@ -7,6 +7,7 @@ from contextlib import suppress
 from itertools import starmap
 from math import sqrt
 from numbers import Integral, Real
+from operator import length_hint
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -71,11 +72,21 @@ def strings(values: object, what: str) -> list[str]:
     return [str.__str__(item) for item in items]
 
 
+def _numeric(array: NDArray[Any]) -> bool:
+    return array.dtype.kind in "fiub"
+
+
+def _as_float32(array: NDArray[Any]) -> bytes:
+    with np.errstate(over="ignore"):  # what overflows is refused as infinite
+        return array.astype(np.float32, copy=False).tobytes()
+
+
 def _floats(vector: Any, what: str) -> bytes:
+    if (dimension := length_hint(vector)) > limits.DIMENSION and not isinstance(vector, str):
+        _check_dimension(dimension)
     try:
-        if isinstance(vector, np.ndarray) and vector.ndim == 1 and vector.dtype.kind in "fiub":
-            with np.errstate(over="ignore"):
-                return vector.astype(np.float32, copy=False).tobytes()
+        if isinstance(vector, np.ndarray) and vector.ndim == 1 and _numeric(vector):
+            return _as_float32(vector)
         if type(vector) is list or not isinstance(vector, str | bytes | Mapping | Set | np.ndarray):
             return struct.pack(f"{len(vector)}f", *vector)
     except (struct.error, TypeError, OverflowError):
@@ -114,9 +125,9 @@ def _packed_rows(rows: list[Any]) -> list[bytes]:
 
 def matrix(vectors: Vectors) -> Floats:
     """A float32 copy of the vectors, one to a row."""
-    if isinstance(vectors, np.ndarray) and vectors.ndim == 2 and len(vectors):
+    if isinstance(vectors, np.ndarray) and vectors.ndim == 2 and _numeric(vectors) and len(vectors):
         _check_dimension(vectors.shape[1])
-        data, size = _floats(np.asarray(vectors).ravel(), "each vector"), len(vectors)
+        data, size = _as_float32(vectors), len(vectors)
     elif rows := listed(vectors, "vectors"):
         data, size = b"".join(_packed_rows(rows)), len(rows)
     else:
