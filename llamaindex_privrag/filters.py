@@ -89,11 +89,17 @@ def _condition(filter: MetadataFilter) -> Where:
     }
 
 
-def _group(filters: MetadataFilters, depth: int) -> Where:
+def _group(filters: MetadataFilters, depth: int, seen: list[int]) -> Where:
+    """`seen` counts the parts so far: groups that share parts can be vast, yet small in memory."""
+    seen[0] += len(filters.filters)
+    if seen[0] > limits.FILTER_CONDITIONS:
+        raise InvalidValueError(
+            f"a filter may have at most {limits.FILTER_CONDITIONS} conditions: use IN"
+        )
     if depth > limits.FILTER_DEPTH:
         raise InvalidValueError(f"a filter may be nested at most {limits.FILTER_DEPTH} deep")
     parts = [
-        _group(part, depth + 1) if isinstance(part, MetadataFilters) else _condition(part)
+        _group(part, depth + 1, seen) if isinstance(part, MetadataFilters) else _condition(part)
         for part in filters.filters
     ]
     join = _JOINS[filters.condition or FilterCondition.AND]
@@ -112,7 +118,7 @@ def translate(
     if filters is not None:
         if not isinstance(filters, MetadataFilters):
             raise InvalidTypeError(f"filters must be MetadataFilters, not {type(filters).__name__}")
-        if group := _group(filters, 1):
+        if group := _group(filters, 1, [0]):
             parts.append(group)
     for what, key, ids in (("node_ids", "$id", node_ids), ("doc_ids", DOCUMENT, doc_ids)):
         if isinstance(ids, str):

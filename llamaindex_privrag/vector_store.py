@@ -23,6 +23,7 @@ from privrag import Corpus, Hit, InvalidTypeError, InvalidValueError, Vault
 Include = Iterable[Vault | Corpus | BasePydanticVectorStore]
 
 SOURCE = "privrag_source"
+KEYWORD_MODES = (VectorStoreQueryMode.SPARSE, VectorStoreQueryMode.TEXT_SEARCH)
 _OPTIONS = ("exact", "mmr_threshold", "mmr_prefetch_k", "mmr_prefetch_factor")
 _MMR_PREFETCH_FACTOR = 4
 _MMR_PREFETCH_AT_LEAST = 20
@@ -195,7 +196,7 @@ class PrivRAGVectorStore(BasePydanticVectorStore):
             case VectorStoreQueryMode.MMR:
                 mmr = _mmr_options(query, options)
                 return vault.search_mmr(_embedding(query), k, *scope, exact, **mmr)
-            case VectorStoreQueryMode.SPARSE | VectorStoreQueryMode.TEXT_SEARCH:
+            case mode if mode in KEYWORD_MODES:
                 k = _first_given(query.sparse_top_k, k)
                 return vault.search_keywords(_text(query), k, *scope)
             case VectorStoreQueryMode.HYBRID:

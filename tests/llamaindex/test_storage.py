@@ -1,0 +1,214 @@
+"""The key-value store, the storage context and the caches, across restarts."""
+
+import pickle
+
+import pytest
+from llama_index.core import (
+    Document,
+    SummaryIndex,
+    VectorStoreIndex,
+    load_index_from_storage,
+)
+from llama_index.core.graph_stores import SimplePropertyGraphStore
+from llama_index.core.graph_stores.types import EntityNode
+from llama_index.core.ingestion import IngestionCache, IngestionPipeline
+from llama_index.core.node_parser import SentenceSplitter
+from llama_index.core.retrievers import VectorIndexRetriever
+from llama_index.core.schema import ImageNode, IndexNode, TextNode
+from llama_index.core.vector_stores import SimpleVectorStore
+
+from llamaindex_privrag import PrivRAGKVStore, PrivRAGVectorStore, storage_context
+from privrag import Area, InvalidTypeError, Key
+from tests.support.llamaindex import Words, node
+
+
+def documents(**texts):
+    return [Document(id_=id_, text=text) for id_, text in texts.items()]
+
+
+def texts(vault):
+    return sorted(chunk.text for chunk in vault.chunks())
+
+
+def loaded(vault):
+    return load_index_from_storage(storage_context(vault))
+
+
+def pipeline(vault, model, strategy="upserts"):
+    return IngestionPipeline(
+        transformations=[SentenceSplitter(), model],
+        vector_store=PrivRAGVectorStore(vault),
+        docstore=storage_context(vault).docstore,
+        docstore_strategy=strategy,
+        cache=IngestionCache(cache=PrivRAGKVStore(vault)),
+    )
+
+
+def test_the_key_value_store(kb, vault, restart):
+    kv = PrivRAGKVStore(vault)
+    kv.put("", {"empty": "key"})
+    kv.put_all([("a", {"n": 1}), ("b", {"n": [2]}), ("a", {"n": 3})], "other", batch_size=2)
+    kv.get("b", "other")["n"].append("changed a copy")
+    assert PrivRAGKVStore(kb.create_vault("bob", Key.generate())).get_all("other") == {}
+    with pytest.raises(InvalidTypeError):
+        kv.put_all([("c", {"n": 4}), ("d", {"n": object()})], "other")
+    with pytest.raises(InvalidTypeError, match="do not pickle"):
+        pickle.dumps(kv)
+    vault = restart()
+    kv = PrivRAGKVStore(vault)
+    assert kv.get_all("other") == {"a": {"n": 3}, "b": {"n": [2]}}
+    assert (kv.get("a"), kv.delete("a", "other"), kv.delete("a", "other")) == (None, True, False)
+    kv.clear("other")
+    assert (kv.get_all("other"), kv.get_all(), vault.count()) == ({}, {"": {"empty": "key"}}, 0)
+
+
+@pytest.mark.parametrize("override", [False, True])
+def test_refresh_update_and_delete_across_restarts(vault, restart, override):
+    def index():
+        nonlocal vault
+        vault = restart()
+        return load_index_from_storage(storage_context(vault), store_nodes_override=override)
+
+    VectorStoreIndex.from_documents(
+        documents(a="one", b="two"), storage_context(vault), store_nodes_override=override
+    )
+    assert index().refresh_ref_docs(documents(a="one", b="2", c="3")) == [False, True, True]
+    assert texts(vault) == ["2", "3", "one"]
+    index().update_ref_doc(*documents(a="1"))
+    assert index().refresh_ref_docs(documents(a="1", b="2", c="3")) == [False] * 3
+    index().delete_ref_doc("b", delete_from_docstore=True)
+    assert texts(vault) == ["1", "3"]
+    assert index().refresh_ref_docs(documents(a="1", b="2")) == [False, True]
+    found = index().as_retriever(similarity_top_k=9).retrieve("1")
+    assert sorted(hit.text for hit in found) == ["1", "2", "3"]
+
+
+async def test_async_refresh(vault, restart):
+    VectorStoreIndex.from_documents(documents(a="one", b="two", c="3"), storage_context(vault))
+    await loaded(restart()).adelete_ref_doc("c")
+    vault = restart()
+    changed = await loaded(vault).arefresh_ref_docs(documents(a="one", b="2", c="3"))
+    assert (changed, texts(vault)) == ([False, True, True], ["2", "3", "one"])
+
+
+@pytest.mark.parametrize("count", [2, 40])
+@pytest.mark.parametrize("strategy", ["upserts", "upserts_and_delete", "duplicates_only"])
+def test_a_pipeline_adds_again_what_was_cleared(vault, restart, model, strategy, count):
+    docs = documents(**{f"d{n}": f"text {n}" for n in range(count)})
+    assert len(pipeline(vault, model, strategy).run(documents=docs)) == count
+    vault = restart()
+    assert pipeline(vault, model, strategy).run(documents=docs) == []
+    vault.clear()
+    model.calls.clear()
+    pipeline(vault, model, strategy).run(documents=docs)
+    assert (vault.count(), model.calls) == (count, [])
+
+
+def test_a_pipeline_replaces_and_deletes(vault, restart, model):
+    pipeline(vault, model).run(documents=documents(a="one", b="two", c="three"))
+    vault = restart()
+    pipeline(vault, model, "upserts_and_delete").run(documents=documents(a="one", b="2"))
+    assert texts(vault) == ["2", "one"]
+
+
+def test_a_pipeline_takes_one_documents_nodes_in_two_runs(vault, model):
+    for name in ("first", "second"):
+        pipeline(vault, model).run(nodes=[node(name, doc="d")])
+    assert texts(vault) == ["first", "second"]
+
+
+def test_an_erased_user_starts_afresh(kb, vault, key, scheme, model):
+    pipeline(vault, model).run(documents=documents(a="one"))
+    kb.erase("alice")
+    vault = kb.create_vault("alice", key, scheme)
+    assert vault.areas() == []
+    pipeline(vault, model).run(documents=documents(a="one"))
+    assert texts(vault) == ["one"]
+
+
+@pytest.mark.parametrize("restarted", [False, True])
+def test_a_build_that_failed_half_way_is_finished_by_a_refresh(vault, restart, restarted):
+    class Failing(Words):
+        def _get_text_embedding(self, text):
+            if text == "two":
+                raise ConnectionError
+            return super()._get_text_embedding(text)
+
+    docs, context = documents(a="one", b="two", c="three"), storage_context(vault)
+    with pytest.raises(ConnectionError):
+        VectorStoreIndex.from_documents(docs, context, embed_model=Failing(), insert_batch_size=1)
+    assert texts(vault) == ["one"]
+    if restarted:
+        context = storage_context(vault := restart())
+    VectorStoreIndex([], storage_context=context).refresh_ref_docs(docs)
+    assert texts(vault) == ["one", "three", "two"]
+
+
+def test_a_hash_set_by_hand_is_durable(vault, restart):
+    storage_context(vault).docstore.set_document_hash("a", "h")
+    docstore = storage_context(restart()).docstore
+    assert (docstore.get_document_hash("a"), docstore.get_all_document_hashes()) == (
+        "h",
+        {"h": "a"},
+    )
+
+
+def test_a_build_takes_two_area_writes_and_a_load_none(vault, monkeypatch):
+    writes, put = [], Area.put
+    monkeypatch.setattr(Area, "put", lambda area, items: writes.append(put(area, items)))
+    docs = documents(**{f"d{n}": f"text {n}" for n in range(50)})
+    VectorStoreIndex.from_documents(docs, storage_context(vault))
+    assert not any(loaded(vault).refresh_ref_docs(docs))
+    assert len(writes) == 2
+
+
+@pytest.mark.parametrize("override", [False, True])
+def test_tracked_nodes_do_not_hide_the_rest(kb, vault, restart, model, override):
+    kb.public.add(["public"], [model.get_text_embedding("public")])
+    nodes = [TextNode(text="text"), IndexNode(text="link", index_id="x"), ImageNode(text="image")]
+    built = VectorStoreIndex(
+        nodes, storage_context=storage_context(vault), store_nodes_override=override
+    )
+
+    def check(index):
+        found = index.as_retriever(similarity_top_k=9).retrieve("text")
+        assert {hit.text: type(hit.node) for hit in found} == {"public": TextNode} | {
+            one.text: type(one) for one in nodes
+        }
+        for chosen in (
+            [one.id_ for one in nodes[1:]],
+            [*index.index_struct.nodes_dict.values()][:1],
+        ):
+            retriever = VectorIndexRetriever(index, similarity_top_k=9, node_ids=chosen)
+            assert {hit.id_ for hit in retriever.retrieve("text")} == set(chosen)
+
+    check(built)
+    check(loaded(restart()))
+
+
+def test_other_kinds_of_index(vault, restart):
+    SummaryIndex.from_documents(documents(a="one", b="two"), storage_context(vault))
+    assert loaded(restart()).refresh_ref_docs(documents(a="one", b="2")) == [False, True]
+    assert [hit.text for hit in loaded(restart()).as_retriever().retrieve("")] == ["one", "2"]
+
+
+def test_persist_seals_the_stores_in_memory_and_writes_no_file(vault, restart, tmp_path):
+    context = storage_context(vault)
+    context.graph_store.upsert_triplet("alice", "takes", "warfarin")
+    context.property_graph_store = SimplePropertyGraphStore()
+    context.property_graph_store.upsert_nodes([EntityNode(name="warfarin")])
+    context.add_vector_store(SimpleVectorStore(), "image")
+    context.vector_stores["image"].add([node("scan")])
+    context.persist(tmp_path / "storage")
+    assert not (tmp_path / "storage").exists()
+    context = storage_context(restart())
+    assert context.graph_store.get("alice") == [["takes", "warfarin"]]
+    assert [entity.name for entity in context.property_graph_store.get()] == ["warfarin"]
+    assert context.vector_stores["image"].get("scan") == [1, 0, 0]
+
+
+def test_the_embedding_cache(vault, restart):
+    first = Words(embeddings_cache=PrivRAGKVStore(vault)).get_text_embedding_batch(["a", "b"])
+    model = Words(embeddings_cache=PrivRAGKVStore(restart()))
+    assert model.get_text_embedding_batch(["a", "c", "b"])[::2] == first
+    assert model.calls == ["sync"]
