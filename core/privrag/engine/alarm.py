@@ -15,6 +15,7 @@ class Alarm:
         self._lock = threading.Lock()
         self._timer: threading.Timer | None = None
         self._due = inf
+        self._ringing: set[int] = set()
 
     def ring_by(self, due: float) -> None:
         """Make sure that the chore runs no later than this `time.monotonic()`."""
@@ -27,17 +28,26 @@ class Alarm:
                 delay = min(due - time.monotonic(), threading.TIMEOUT_MAX)
                 self._due, self._timer = due, threading.Timer(delay, self._ring)
                 self._timer.daemon = True
-                self._timer.start()
+                try:
+                    self._timer.start()
+                except RuntimeError:  # no thread to be had, as at exit: the next call tries again
+                    self._due = inf
 
     def _ring(self) -> None:
+        self._ringing.add(threading.get_ident())
         self._due = inf
-        if chore := self._chore():
-            chore()
+        try:
+            if chore := self._chore():
+                chore()
+        finally:
+            self._ringing.discard(threading.get_ident())
 
     def cancel(self) -> None:
         if self._timer:
             self._timer.cancel()
 
     def after_fork_in_child(self) -> None:
-        due, self._due, self._timer = self._due, inf, None
+        """The child has no timer, and no thread that was about to do the chore."""
+        due = time.monotonic() if self._ringing else self._due
+        self._due, self._timer, self._ringing = inf, None, set()
         self.ring_by(due)

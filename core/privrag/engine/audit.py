@@ -3,7 +3,7 @@
 from privrag.engine import rollback
 from privrag.engine.access import Access
 from privrag.engine.head import NO_PAST
-from privrag.engine.pages import Arrivals, read_pages
+from privrag.engine.pages import read_stream
 from privrag.errors import IntegrityError
 from privrag.storage.tables import Wanted
 
@@ -23,9 +23,10 @@ def verify(access: Access) -> None:
                 continue  # the area was started afresh meanwhile
             pending.pop()
             if now:
-                arrivals, scheme = Arrivals(pages), snapshot.scheme(now.origin)
-                for page, _ in read_pages(scheme, now, {}, arrivals.take, arrivals.rest):
+                for page, _ in read_stream(snapshot.scheme(now.origin), now, {}, pages):
                     page.texts()
     with store.tables.status(store.directory.locator(subject), 0) as status:
-        if not rollback.descends(snapshot, status.history, 0, NO_PAST):
-            raise IntegrityError("the vault's history of heads is incomplete or was altered")
+        whole = rollback.descends(snapshot, status.history, 0, NO_PAST)
+    if not whole:
+        access.snapshot()  # a vault that was erased meanwhile has no history, and says so here
+        raise IntegrityError("the vault's history of heads is incomplete or was altered")

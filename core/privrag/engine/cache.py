@@ -4,10 +4,10 @@ import threading
 import time
 from collections import OrderedDict
 from contextlib import suppress
-from weakref import WeakValueDictionary
+from weakref import WeakSet, WeakValueDictionary
 
 from privrag.engine.alarm import Alarm
-from privrag.engine.directory import PUBLIC
+from privrag.engine.directory import GROUP, PUBLIC
 from privrag.engine.state import State
 from privrag.engine.store import Store
 from privrag.errors import ClosedError, PrivRAGError
@@ -23,6 +23,7 @@ class Cache:
         self._idle_seconds = idle_seconds
         self._lock = threading.Lock()
         self._states: WeakValueDictionary[bytes, State] = WeakValueDictionary()
+        self._groups: WeakSet[State] = WeakSet()
         self._kept: OrderedDict[State, tuple[int, float]] = OrderedDict()
         """Size and time of last use, oldest first. Beyond these, only handles keep a state."""
         self._alarm = Alarm(self._expire)
@@ -33,15 +34,17 @@ class Cache:
             state = self._states.get(subject)
             if state is None:
                 self._states[subject] = state = State(self.store, subject)
+                if subject[:1] == GROUP:
+                    self._groups.add(state)
             return state
 
     def used(self, state: State) -> None:
         if state.subject[:1] == PUBLIC:
             return
-        size, now = state.nbytes, time.monotonic()
         with self._lock:
             if state.ended:
                 return
+            size, now = state.nbytes, time.monotonic()
             self.nbytes += size - self._kept.pop(state, (0, 0))[0]
             self._kept[state] = size, now
             while self.nbytes > self._budget and len(self._kept) > 1:
@@ -59,15 +62,19 @@ class Cache:
     def end(self, subject: bytes, error: type[PrivRAGError], message: str) -> None:
         """End every handle on a vault, and drop its plaintext and that of the groups it opened."""
         with self._lock:
-            state = self._states.pop(subject, None)
-        if state is not None:
+            groups = [group for group in self._groups if subject in group.openers]
+            if state := self._states.pop(subject, None):
+                state.ended = error, message  # at once, even if a long write holds the mutex
+        if state:
             with state.mutex:
                 state.end(error, message)
-                groups = list(state.groups or ())
-            for dropped in (state, *groups):
-                self.evict(dropped)
+            self.evict(state)
+        for group in groups:
+            with group.mutex:  # a load that is under way would bring the plaintext back
+                self.evict(group)
 
     def end_all(self) -> None:
+        self._groups.clear()
         for subject in list(self._states):
             self.end(subject, ClosedError, "the knowledge base is closed")
 

@@ -3,6 +3,10 @@
 A fork waits for a standstill: the child then inherits no held lock and no open SQLite connection.
 """
 
+# Hooks run last to first before a fork. These two modules take a lock in theirs, which a thread
+# inside a gate may need in order to finish, so they have to register theirs before this one does.
+import concurrent.futures.thread  # noqa: F401
+import logging  # noqa: F401
 import os
 import threading
 import weakref

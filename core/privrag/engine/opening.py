@@ -13,7 +13,7 @@ from privrag.engine.directory import PUBLIC, Entry
 from privrag.engine.gate import Gate
 from privrag.engine.root import Root
 from privrag.engine.store import ROOT, Store
-from privrag.errors import AlreadyExistsError, FormatError, NotFoundError
+from privrag.errors import AlreadyExistsError, FormatError, IntegrityError, NotFoundError
 from privrag.schemes.records import Records
 from privrag.storage.checkpoints import Checkpoints
 from privrag.storage.database import Database
@@ -95,6 +95,8 @@ def _create(store: Store) -> bool:
         amendment = Amendment(store, transaction, None)
         if amendment.tables.store(store.collection):
             return False
+        if amendment.tables.entries(store.collection, b""):
+            raise IntegrityError("the knowledge base has vaults, but its store secret is missing")
         amendment.tables.put_store(store.collection, FORMAT, store.sealed_root)
         subject = store.directory.subject(PUBLIC)
         entry = Entry(subject, 1, vault=sealing.new_address(), scheme=Records.name)
