@@ -3,9 +3,9 @@
 from privrag import inputs
 from privrag.engine import sharing
 from privrag.engine.access import PublicAccess
-from privrag.engine.amendment import Progress, amend
+from privrag.engine.amendment import Progress
 from privrag.engine.sharing import GroupAccess
-from privrag.errors import AuthenticationError, InvalidTypeError
+from privrag.errors import InvalidTypeError
 from privrag.vault import Vault
 
 
@@ -24,42 +24,27 @@ class Group(Vault):
         """Each member's name, and whether that member may write. The owner is not listed."""
         store = self._access.store
         with store:
-            return {
-                user.name: member.write
-                for member in self._access.snapshot().entry.roster
-                if (user := sharing.user_behind(store, store.tables, member))
-            }
+            return sharing.members(store, store.tables, self._access.snapshot().entry)
 
-    def grant(self, user: str, write: bool = False) -> None:
-        """Let a user in, or change whether a member may write. The user need not be online."""
+    def grant(self, user: str, write: bool = False, *, progress: Progress | None = None) -> None:
+        """Let a user in, or change whether a member may write. The user need not be online.
+
+        If the user was re-keyed or created again since the last grant, this re-keys the group.
+        """
         user = inputs.name(user, "a user's name")
         if not isinstance(write, bool):
             raise InvalidTypeError(f"write must be True or False, not {type(write).__name__}")
-        with self._access.store, amend(self._access.store) as amendment:
-            owner, group = self._access.open_as_owner(amendment)
-            sharing.grant(amendment, group, owner.key, user, write)
+        with self._access.amending(progress, user) as (amendment, group, owner):
+            sharing.grant(amendment, group, owner, user, write)
 
     def revoke(self, user: str, *, progress: Progress | None = None) -> None:
         """Remove a member and re-key the group, so that they read nothing written later."""
         user = inputs.name(user, "a user's name")
-        with self._access.store, amend(self._access.store, progress) as amendment:
-            owner, group = self._access.open_as_owner(amendment)
-            sharing.revoke(amendment, group, owner.key, user)
+        with self._access.amending(progress) as (amendment, group, owner):
+            sharing.revoke(amendment, group, owner, user)
 
     def rekey(self, *, progress: Progress | None = None) -> None:
         """Give the group a new key, after a member was re-keyed or erased. Members stay."""
-        with self._access.store, amend(self._access.store, progress) as amendment:
-            owner, group = self._access.open_as_owner(amendment)
+        with self._access.amending(progress) as (amendment, group, owner):
             amendment.expect(group)
-            sharing.rekey(amendment, group, owner.key, group.entry.roster)
-
-    def erase(self) -> None:
-        """Remove the group and all that anyone wrote to it."""
-        access = self._access
-        with access.store:
-            with amend(access.store) as amendment:
-                owner, group = access.open_as_owner(amendment)
-                others = [name for name in owner.head.groups if name != self.name]
-                amendment.update(owner, owner.entry, groups=others)
-                amendment.erase(group.entry)
-            access.cache.end(group.entry.subject, AuthenticationError, "this group was erased")
+            sharing.rekey(amendment, group, owner, group.entry.roster)

@@ -5,7 +5,8 @@ from privrag.crypto.credentials import Credential, checked
 from privrag.engine import sharing, users
 from privrag.engine.access import PrivateAccess, PublicAccess
 from privrag.engine.amendment import Progress, amend
-from privrag.errors import AlreadyExistsError, InvalidValueError
+from privrag.engine.directory import GROUP
+from privrag.errors import AlreadyExistsError, AuthenticationError, InvalidValueError
 from privrag.group import Group
 from privrag.results import GroupName
 from privrag.vault import PRIVATE, PUBLIC, Vault
@@ -65,13 +66,23 @@ class PrivateVault(Vault):
         name = inputs.name(name, "a group's name")
         if name in (PRIVATE, PUBLIC):
             raise InvalidValueError(f'the group names "{PRIVATE}" and "{PUBLIC}" are reserved')
+        access = self._access
         try:
-            with self._access.store, amend(self._access.store) as amendment:
-                sharing.create(amendment, self._access.open_in(amendment), name)
+            with access.store, access.state.mutex, amend(access.store) as amendment:
+                sharing.create(amendment, access.open_in(amendment), name)
         except AlreadyExistsError:
             if not exist_ok:
                 raise
         return self.group(name)
+
+    def erase_group(self, name: str) -> None:
+        """Remove a group that this user owns, and all that anyone wrote to it."""
+        name, access = inputs.name(name, "a group's name"), self._access
+        with access.store:
+            with access.state.mutex, amend(access.store) as amendment:
+                sharing.erase(amendment, access.open_in(amendment), name)
+            subject = access.store.directory.subject(GROUP, self.user, name)
+            access.cache.end(subject, AuthenticationError, "this group was erased")
 
     def group(self, name: str, owner: str | None = None) -> Group:
         """Open a group that this user owns, or one of `owner`'s that this user is a member of."""

@@ -1,7 +1,7 @@
-"""A user's key pairs: one to receive group keys, one to vouch for the pair that replaces it."""
+"""A user's key pairs: one to receive group keys, one to sign rosters and the pair that follows."""
 
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import dropwhile, pairwise
 from typing import NamedTuple
 
 from cryptography.exceptions import InvalidSignature, InvalidTag
@@ -38,30 +38,42 @@ def _private_keys(
 
 def identity_of(seed: bytes, previous_seed: bytes | None = None) -> Identity:
     public = b"".join(key.public_key().public_bytes_raw() for key in _private_keys(seed))
-    if previous_seed is None:
-        return Identity(public, b"")
-    signer = _private_keys(previous_seed)[0]
-    return Identity(public, signer.sign(sealing.context("identity", public)))
+    endorsement = sign(previous_seed, sealing.context("identity", public)) if previous_seed else b""
+    return Identity(public, endorsement)
+
+
+def sign(seed: bytes, message: bytes) -> bytes:
+    return _private_keys(seed)[0].sign(message)
+
+
+def signed(signer: Identity, signature: bytes, message: bytes) -> bool:
+    try:
+        ed25519.Ed25519PublicKey.from_public_bytes(signer.public[:32]).verify(signature, message)
+    except (ValueError, InvalidSignature):
+        return False
+    return True
 
 
 def follow(pin: bytes, identities: Sequence[Identity]) -> Identity:
     """The newest identity, provided that an unbroken line of endorsements leads to it."""
-    try:
-        line = identities[[identity.pin for identity in identities].index(pin) :]
-        for older, newer in pairwise(line):
-            verifier = ed25519.Ed25519PublicKey.from_public_bytes(older.public[:32])
-            verifier.verify(newer.endorsement, sealing.context("identity", newer.public))
-    except (ValueError, InvalidSignature):
-        raise IntegrityError("a member's public key is not the one in the roster") from None
+    line = list(dropwhile(lambda identity: identity.pin != pin, identities))
+    if not line or not all(
+        signed(older, newer.endorsement, sealing.context("identity", newer.public))
+        for older, newer in pairwise(line)
+    ):
+        raise IntegrityError("a user's public key is not the one that the group has pinned")
     return line[-1]
 
 
 def wrap(key: bytes, identity: Identity, context: bytes) -> bytes:
-    recipient = hpke.MLKEM768X25519PublicKey(
-        mlkem.MLKEM768PublicKey.from_public_bytes(identity.public[64:]),
-        x25519.X25519PublicKey.from_public_bytes(identity.public[32:64]),
-    )
-    return _SUITE.encrypt(key, recipient, context)
+    try:
+        recipient = hpke.MLKEM768X25519PublicKey(
+            mlkem.MLKEM768PublicKey.from_public_bytes(identity.public[64:]),
+            x25519.X25519PublicKey.from_public_bytes(identity.public[32:64]),
+        )
+        return _SUITE.encrypt(key, recipient, context)
+    except ValueError:
+        raise IntegrityError("a member's public key is malformed") from None
 
 
 def unwrap(wrapped: bytes, seed: bytes, context: bytes) -> bytes:

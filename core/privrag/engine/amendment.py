@@ -11,7 +11,7 @@ from privrag.engine.head import NO_PAST, AreaHead, Head, Snapshot, seal_head
 from privrag.engine.pages import Content, read_pages
 from privrag.engine.paging import AreaWriter
 from privrag.engine.store import Admit, Store
-from privrag.errors import AlreadyExistsError
+from privrag.errors import AlreadyExistsError, InvalidTypeError, StorageError
 from privrag.storage.database import Transaction
 from privrag.storage.tables import Tables
 
@@ -26,7 +26,7 @@ def root_lock(collection: bytes) -> bytes:
 class Amendment:
     """One transaction, made on what the database holds and not on what is in memory.
 
-    Lock a user before that user's groups, so that two amendments never wait for each other.
+    Lock all users in one call, and then their groups, so that amendments never deadlock.
     """
 
     def __init__(self, store: Store, transaction: Transaction, progress: Progress | None) -> None:
@@ -40,12 +40,16 @@ class Amendment:
         self._progress = progress
         self._done = self._total = 0
 
+    def lock(self, *subjects: bytes) -> None:
+        for subject in sorted(subjects):
+            self._transaction.lock(subject)
+
     def entry(self, subject: bytes) -> Entry | None:
-        self._transaction.lock(subject)
+        self.lock(subject)
         return self.store.entry(self.tables, subject)
 
     def open(self, subject: bytes, admit: Admit, known: Snapshot | None = None) -> Snapshot:
-        self._transaction.lock(subject)
+        self.lock(subject)
         with self.store.read(self.tables, subject, admit, known) as (snapshot, _):
             return snapshot
 
@@ -110,6 +114,8 @@ def amend(
     store: Store, progress: Progress | None = None, *, root: bool = False
 ) -> Iterator[Amendment]:
     """With `root`, no other amendment runs at the same time."""
+    if progress is not None and not callable(progress):
+        raise InvalidTypeError(f"progress must be a function, not {type(progress).__name__}")
     with store.database.transaction() as transaction:
         transaction.lock(root_lock(store.collection), shared=not root)
         amendment = Amendment(store, transaction, progress)
@@ -117,4 +123,7 @@ def amend(
         yield amendment
     if amendment.removed_data:
         store.scrub()
-    store.remember(amendment.written)
+    try:
+        store.remember(amendment.written)
+    except StorageError as error:  # the caller must not throw a new credential away
+        raise StorageError(f"the change was made, but privrag {error}") from error

@@ -30,6 +30,7 @@ class Entry:
     """`generation` counts creations and erasures, and `revision` the changes in between.
 
     An erased vault leaves an entry with a subject and a generation, and nothing else.
+    A group's `identities` are its owner's since its creation, and the last one signs the entry.
     """
 
     subject: bytes
@@ -44,6 +45,7 @@ class Entry:
     owner_box: bytes = b""
     roster: tuple[Member, ...] = ()
     had_writers: bool = False
+    signature: bytes = b""
 
     @cached_property
     def encoded(self) -> bytes:

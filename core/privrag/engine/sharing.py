@@ -1,13 +1,13 @@
 """Groups: a vault whose key is sealed for its owner and wrapped for each member."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
-from weakref import WeakSet
 
 from privrag import limits
 from privrag.crypto import identity, sealing
 from privrag.engine.access import Access, PrivateAccess
-from privrag.engine.amendment import Amendment
+from privrag.engine.amendment import Amendment, Progress, amend
 from privrag.engine.directory import GROUP, USER, Entry, Member
 from privrag.engine.head import Snapshot
 from privrag.engine.store import Store
@@ -20,38 +20,75 @@ from privrag.errors import (
 )
 from privrag.storage.tables import Tables
 
+_MISSING = "a group that this vault owns is missing"
+
+
+def _address(subject: bytes, generation: int, founder: identity.Identity) -> bytes:
+    """A group's vault id commits to its owner, so nobody else can sign for that group."""
+    context = sealing.context("group", subject, generation.to_bytes(8), founder.pin)
+    return sealing.digest(context)[:16]
+
 
 def _owner_context(entry: Entry) -> bytes:
     """Covers the whole entry, so the owner opens only a roster that the owner wrote."""
-    return sealing.context("owner", replace(entry, owner_box=b"").digest)
+    return sealing.context("owner", replace(entry, owner_box=b"", signature=b"").digest)
 
 
-def _sealed_for_owner(entry: Entry, key: bytes, owner_key: bytes) -> Entry:
-    return replace(entry, owner_box=sealing.seal(owner_key, key, _owner_context(entry)))
+def _roster_context(entry: Entry) -> bytes:
+    return sealing.context("roster", replace(entry, signature=b"").digest)
 
 
-def key_as_owner(entry: Entry | None, owner_key: bytes) -> bytes:
+def _signed(entry: Entry, key: bytes, owner: Snapshot) -> Entry:
+    """The entry with the group's key sealed for the owner, and the owner's signature."""
+    if (current := owner.entry.identities[-1]) not in entry.identities:
+        entry = replace(entry, identities=(*entry.identities, current))
+    entry = replace(entry, owner_box=sealing.seal(owner.key, key, _owner_context(entry)))
+    return replace(entry, signature=identity.sign(owner.head.seeds[-1], _roster_context(entry)))
+
+
+def _check_signature(entry: Entry) -> None:
+    line = entry.identities
+    if line and entry.vault == _address(entry.subject, entry.generation, line[0]):
+        signer = identity.follow(line[0].pin, line)
+        if identity.signed(signer, entry.signature, _roster_context(entry)):
+            return
+    raise IntegrityError("the group's roster was not written by its owner")
+
+
+def key_as_owner(entry: Entry | None, owner: Snapshot) -> bytes:
     if entry is None or not entry.vault:
-        raise IntegrityError("a group that this vault owns is missing")
-    return bytes(sealing.unseal(owner_key, entry.owner_box, _owner_context(entry)))
+        raise IntegrityError(_MISSING)
+    _check_signature(entry)
+    if owner.entry.identities[-1] in entry.identities[:-1]:
+        raise AuthenticationError("the vault that this group was opened through was re-keyed")
+    return bytes(sealing.unseal(owner.key, entry.owner_box, _owner_context(entry)))
 
 
 def create(amendment: Amendment, owner: Snapshot, name: str) -> None:
     subject = amendment.directory.subject(GROUP, owner.entry.name, name)
     taken = "this user owns a group of that name: open it, or pass exist_ok=True"
-    key = sealing.new_key()
+    generation, key = amendment.next_generation(subject, taken), sealing.new_key()
+    if name in owner.head.groups:
+        raise IntegrityError(_MISSING)
     entry = Entry(
         subject,
-        amendment.next_generation(subject, taken),
-        vault=sealing.new_address(),
+        generation,
+        vault=_address(subject, generation, owner.entry.identities[-1]),
         name=name,
         scheme=owner.entry.scheme,
         owner=owner.entry.name,
     )
-    if name in owner.head.groups:
-        raise IntegrityError("a group that this vault owns is missing")
-    amendment.create(_sealed_for_owner(entry, key, owner.key), key, [])
+    amendment.create(_signed(entry, key, owner), key, [])
     amendment.update(owner, owner.entry, groups=[*owner.head.groups, name])
+
+
+def erase(amendment: Amendment, owner: Snapshot, name: str) -> None:
+    """Needs nothing of the group to verify, so a damaged one cannot hold its owner up."""
+    if name not in owner.head.groups:
+        raise NotFoundError("this user owns no group of that name")
+    subject = amendment.directory.subject(GROUP, owner.entry.name, name)
+    amendment.erase(amendment.entry(subject) or Entry(subject, 0))
+    amendment.update(owner, owner.entry, groups=[n for n in owner.head.groups if n != name])
 
 
 def _grant_context(group: Entry, member: bytes) -> bytes:
@@ -72,9 +109,13 @@ def user_behind(store: Store, tables: Tables, member: Member) -> Entry | None:
     return user if user.vault == member.vault else None
 
 
-def rekey(
-    amendment: Amendment, group: Snapshot, owner_key: bytes, roster: Iterable[Member]
-) -> None:
+def members(store: Store, tables: Tables, group: Entry) -> dict[str, bool]:
+    """Whether each member may write, by name."""
+    users = ((user_behind(store, tables, member), member) for member in group.roster)
+    return {user.name: member.write for user, member in users if user}
+
+
+def rekey(amendment: Amendment, group: Snapshot, owner: Snapshot, roster: Iterable[Member]) -> None:
     """Give the group a new key, for each member's newest identity. Erased users drop out."""
     key = sealing.new_key()
     lines = [
@@ -82,20 +123,21 @@ def rekey(
         for member in roster
         if (user := user_behind(amendment.store, amendment.tables, member))
     ]
-    amendment.update(group, _with_roster(group.entry, lines, key, owner_key), key)
+    amendment.update(group, _with_roster(group.entry, lines, key, owner), key)
 
 
-def _with_roster(entry: Entry, roster: list[Member], key: bytes, owner_key: bytes) -> Entry:
+def _with_roster(entry: Entry, roster: list[Member], key: bytes, owner: Snapshot) -> Entry:
     had_writers = entry.had_writers or any(member.write for member in roster)
     revised = entry.revised(roster=tuple(roster), had_writers=had_writers)
-    return _sealed_for_owner(revised, key, owner_key)
+    return _signed(revised, key, owner)
 
 
 def _others(group: Snapshot, subject: bytes) -> list[Member]:
     return [member for member in group.entry.roster if member.subject != subject]
 
 
-def grant(amendment: Amendment, group: Snapshot, owner_key: bytes, name: str, write: bool) -> None:
+def grant(amendment: Amendment, group: Snapshot, owner: Snapshot, name: str, write: bool) -> None:
+    """Lock the user first, or their re-keying or erasure may not report this group."""
     if name == group.entry.owner:
         raise InvalidValueError("the owner of a group already has full access to it")
     subject = amendment.directory.subject(USER, name)
@@ -109,17 +151,17 @@ def grant(amendment: Amendment, group: Snapshot, owner_key: bytes, name: str, wr
     line = _line(group.entry, group.key, user, pin, write)
     if old and old.pin != line.pin:  # the old identity may have leaked, and the group's key with it
         amendment.expect(group)
-        rekey(amendment, group, owner_key, [*others, line])
+        rekey(amendment, group, owner, [*others, line])
     elif not old or old.write != write:
-        amendment.update(group, _with_roster(group.entry, [*others, line], group.key, owner_key))
+        amendment.update(group, _with_roster(group.entry, [*others, line], group.key, owner))
 
 
-def revoke(amendment: Amendment, group: Snapshot, owner_key: bytes, name: str) -> None:
+def revoke(amendment: Amendment, group: Snapshot, owner: Snapshot, name: str) -> None:
     subject = amendment.directory.subject(USER, name)
     if group.entry.member(subject) is None:
         raise NotFoundError("that user is not a member of the group")
     amendment.expect(group)
-    rekey(amendment, group, owner_key, _others(group, subject))
+    rekey(amendment, group, owner, _others(group, subject))
 
 
 def is_member(user: Entry, group: Entry) -> bool:
@@ -138,9 +180,7 @@ class GroupAccess(Access):
         self.parent = parent
         self.is_owner = owner == parent.user
         self._vault = b""
-        with parent.state.mutex:
-            parent.state.groups = parent.state.groups or WeakSet()
-            parent.state.groups.add(self.state)
+        self.state.openers.add(parent.state.subject)
 
     def key(self, entry: Entry | None) -> bytes:
         user = self.parent.state.snapshot
@@ -148,10 +188,11 @@ class GroupAccess(Access):
         if user and entry and entry.vault and self._vault in (b"", entry.vault):
             self._vault = entry.vault
             if self.is_owner:
-                return key_as_owner(entry, user.key)
+                return key_as_owner(entry, user)
             member = entry.member(user.entry.subject)
             for seed, own in zip(user.head.seeds, user.entry.identities, strict=True):
                 if member and member.pin == own.pin:
+                    _check_signature(entry)
                     context = _grant_context(entry, member.subject)
                     return identity.unwrap(member.grant, seed, context)
         raise AuthenticationError("there is no such group, or this user is not a member of it")
@@ -161,8 +202,18 @@ class GroupAccess(Access):
         if not self.is_owner and not (member and member.write):
             raise AccessError("this member may only read the group: its owner can grant write=True")
 
-    def open_as_owner(self, amendment: Amendment) -> tuple[Snapshot, Snapshot]:
-        """The owner's vault and the group, both locked."""
-        if not self.is_owner:
-            raise AccessError("only a group's owner may do this")
-        return self.parent.open_in(amendment), self.open_in(amendment)
+    @contextmanager
+    def amending(
+        self, progress: Progress | None = None, user: str | None = None
+    ) -> Iterator[tuple[Amendment, Snapshot, Snapshot]]:
+        """An amendment, the group and its owner's vault. Those two and `user` are locked."""
+        with self.store:
+            if not self.is_owner:
+                raise AccessError("only a group's owner may do this")
+            with self.parent.state.mutex, amend(self.store, progress) as amendment:
+                if user is not None:
+                    amendment.lock(
+                        self.parent.state.subject, amendment.directory.subject(USER, user)
+                    )
+                owner = self.parent.open_in(amendment)
+                yield amendment, self.open_in(amendment), owner

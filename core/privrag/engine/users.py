@@ -1,5 +1,6 @@
 """The life of a private vault: its creation, its credentials, a new key, and its erasure."""
 
+from contextlib import ExitStack
 from functools import partial
 
 from privrag import limits
@@ -47,7 +48,7 @@ def create(access: PrivateAccess, credential: Credential, scheme: str) -> None:
 def add_credential(access: PrivateAccess, credential: Credential, label: str) -> None:
     known = access.snapshot()
     trapdoor = new_trapdoor(credential, known.entry.subject, known.entry.vault, known.key)
-    with amend(access.store) as amendment:
+    with access.state.mutex, amend(access.store) as amendment:
         now = access.open_in(amendment)
         if now.key != known.key:
             raise AuthenticationError("the vault was re-keyed meanwhile: add the credential again")
@@ -80,46 +81,52 @@ def memberships(store: Store, tables: Tables, user: Entry) -> list[GroupName]:
 def rekey(
     access: PrivateAccess, credential: Credential, label: str, progress: Progress | None
 ) -> list[GroupName]:
-    store, known = access.store, access.snapshot().entry
+    store, known = access.store, access.snapshot()
     key, seed = sealing.new_key(), sealing.new_key()
-    trapdoor = new_trapdoor(credential, known.subject, known.vault, key)
-    with access.state.mutex:
+    trapdoor = new_trapdoor(credential, known.entry.subject, known.entry.vault, key)
+    subject_of = partial(store.directory.subject, GROUP, access.user)
+    with access.state.mutex, ExitStack() as held:
+        # No other thread may meet a group's new entry with the owner's old key, or the reverse.
+        states = [access.cache.state(subject_of(name)) for name in known.head.groups]
+        for state in states:
+            held.enter_context(state.mutex)
         with amend(store, progress) as amendment:
             now = access.open_in(amendment)
-            as_owner = partial(sharing.key_as_owner, owner_key=now.key)
-            groups = [
-                amendment.open(store.directory.subject(GROUP, access.user, name), as_owner)
-                for name in now.head.groups
-            ]
+            as_owner = partial(sharing.key_as_owner, owner=now)
+            groups = [amendment.open(subject_of(name), as_owner) for name in now.head.groups]
             amendment.expect(now, *groups)
             identities = (*now.entry.identities, identity.identity_of(seed, now.head.seeds[-1]))
             entry = now.entry.revised(trapdoors={label: trapdoor}, identities=identities)
-            amendment.update(now, entry, key, seeds=[*now.head.seeds, seed])
+            after = amendment.update(now, entry, key, seeds=[*now.head.seeds, seed])
             for group in groups:
-                sharing.rekey(amendment, group, key, group.entry.roster)
+                sharing.rekey(amendment, group, after, group.entry.roster)
             exposed = memberships(store, amendment.tables, entry)
         access.state.keys = {}
         access.hold(trapdoor, key)
-    access.snapshot()
+        access.state.sync(store.tables, access.admit, None)
+    access.cache.used(access.state)
     return exposed
 
 
 def erase(cache: Cache, user: str, with_groups: bool) -> list[GroupName]:
     store = cache.store
     with amend(store) as amendment:
+
+        def in_use(group: Entry) -> bool:
+            return group.had_writers or bool(sharing.members(store, amendment.tables, group))
+
         entry = amendment.entry(store.directory.subject(USER, user))
         if entry is None or not entry.vault:
             raise NotFoundError("there is no such user")
         owned = [g for g in store.entries(amendment.tables, GROUP) if g.owner == user]
-        shared = sum(1 for group in owned if group.roster or group.had_writers)
-        if shared and not with_groups:
+        if not with_groups and (shared := sum(map(in_use, owned))):
             raise InvalidValueError(
                 f"this user owns {shared} group(s) that others use or have written to: have them "
                 "copy what they need, then erase with groups=True"
             )
         left = memberships(store, amendment.tables, entry)
         for doomed in (entry, *owned):
-            amendment.entry(doomed.subject)  # wait for its writers
+            amendment.lock(doomed.subject)  # wait for its writers
             amendment.erase(doomed)
     for doomed in (entry, *owned):
         cache.end(doomed.subject, AuthenticationError, "this vault was erased")
