@@ -68,7 +68,7 @@ class PrivRAGRecordManager(RecordManager):
     def exists(self, keys: Sequence[str]) -> list[bool]:
         keys = listed(keys, "keys")
         entries = self._area.get(keys)
-        held = self._held(entries)
+        held = self._held(entries.keys())
         return [key in held or (key in entries and not entries[key][2]) for key in keys]
 
     def list_keys(

@@ -1,6 +1,6 @@
 """Structured queries as filters in the `$` dialect."""
 
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from langchain_core.structured_query import (
@@ -21,7 +21,7 @@ class PrivRAGTranslator(Visitor):
     """Give it to `SelfQueryRetriever.from_llm` as `structured_query_translator=`.
 
     A date in a query matches metadata that holds a date, a datetime or an ISO 8601 string.
-    Where only one side has a time zone, the other counts as UTC.
+    Days, times without a zone and the times in strings count as UTC.
     """
 
     allowed_comparators = tuple(Comparator)
@@ -61,34 +61,37 @@ def _compare(key: str, comparator: Comparator, value: Any) -> dict[str, Any]:
     if not _is_moment(value):
         return {key: {f"${comparator.value}": value}}
     try:
-        tests = (_on_day if value["type"] == "date" else _at_time)(comparator, value[value["type"]])
+        spans = _spans(value["type"], value[value["type"]])
     except (ValueError, OverflowError):
         raise InvalidValueError("the query holds a date that is not valid ISO 8601") from None
+    tests = [_within(comparator, start, end) for start, end in spans]
     tests[-1]["$like"] = "____-__-__%"  # not just any string that sorts after the date
     return {"$or": [{key: test} for test in tests]}
 
 
-def _on_day(comparator: Comparator, text: str) -> list[dict[str, Any]]:
-    """A test for each form that a date is stored in; the last is for strings."""
+def _spans(kind: str, text: str) -> list[tuple[object, object]]:
+    """Where the day or second starts and ends, in each form that it may be stored in.
 
-    def forms(day: date) -> list[object]:
-        midnight = datetime.combine(day, time())
-        return [day, midnight, midnight.replace(tzinfo=UTC), day.isoformat()]
+    A stored date stands for its midnight. The last form is the string.
+    """
+    start = datetime.fromisoformat(text)
+    if start.tzinfo:
+        start = start.astimezone(UTC).replace(tzinfo=None)
+    end = start + (timedelta(days=1) if kind == "date" else timedelta(seconds=1))
 
-    day = date.fromisoformat(text)
-    return [
-        {
-            Comparator.EQ: {"$gte": start, "$lt": end},
-            Comparator.GT: {"$gte": end},
-            Comparator.GTE: {"$gte": start},
-            Comparator.LT: {"$lt": start},
-            Comparator.LTE: {"$lt": end},
-        }[comparator]
-        for start, end in zip(forms(day), forms(day + timedelta(1)), strict=True)
-    ]
+    def forms(moment: datetime) -> list[object]:
+        first_day = (moment + timedelta(days=1, microseconds=-1)).date()
+        string = moment.isoformat().removesuffix("T00:00:00")
+        return [first_day, moment, moment.replace(tzinfo=UTC), string]
+
+    return list(zip(forms(start), forms(end), strict=True))
 
 
-def _at_time(comparator: Comparator, text: str) -> list[dict[str, Any]]:
-    moment = datetime.fromisoformat(text)
-    aware = moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
-    return [{f"${comparator.value}": form} for form in (aware, aware.replace(tzinfo=None), text)]
+def _within(comparator: Comparator, start: object, end: object) -> dict[str, Any]:
+    return {
+        Comparator.EQ: {"$gte": start, "$lt": end},
+        Comparator.GT: {"$gte": end},
+        Comparator.GTE: {"$gte": start},
+        Comparator.LT: {"$lt": start},
+        Comparator.LTE: {"$lt": end},
+    }[comparator]

@@ -7,12 +7,12 @@ from privrag import Corpus, InvalidTypeError, Vault
 
 # Stores are known by name, so that their packages are imported only by those who use them.
 _STORES = {
-    ("langchain_chroma", "Chroma"): ("chroma", "ChromaCorpus"),
+    ("langchain_chroma", "Chroma"): ("clients", "chroma"),
     ("langchain_community", "FAISS"): ("in_memory", "FaissCorpus"),
     ("langchain_core", "InMemoryVectorStore"): ("in_memory", "InMemoryCorpus"),
     ("langchain_postgres", "PGVector"): ("pgvector", "PGVectorCorpus"),
     ("langchain_postgres", "PGVectorStore"): ("pgvector", "PGVectorStoreCorpus"),
-    ("langchain_qdrant", "QdrantVectorStore"): ("qdrant", "QdrantCorpus"),
+    ("langchain_qdrant", "QdrantVectorStore"): ("clients", "qdrant"),
 }
 
 

@@ -48,11 +48,6 @@ def on_circle(size):
     return [f"{np.cos(angle)} {np.sin(angle)}" for angle in np.linspace(0.2, 2.9, size)]
 
 
-@pytest.fixture
-def vault(kb, key):
-    return kb.create_vault("alice", key)
-
-
 @pytest.fixture(scope="module")
 def pg_url(postgres):
     with psycopg.connect(postgres.url, autocommit=True) as connection:

@@ -7,6 +7,11 @@ from langchain_tests import integration_tests as standard
 from langchain_privrag import PrivRAGByteStore, PrivRAGRetriever, PrivRAGVectorStore
 
 
+@pytest.fixture
+def vault(kb, key, scheme):
+    return kb.create_vault("alice", key, scheme)
+
+
 class TestVectorStore(standard.VectorStoreIntegrationTests):
     @pytest.fixture
     def vectorstore(self, vault):

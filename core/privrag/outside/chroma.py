@@ -1,11 +1,12 @@
-"""langchain-chroma's store."""
+"""A Chroma collection."""
 
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from privrag import Check, Chunk
 from privrag.outside import OutsideStore, equal_values, is_portable, passing_booleans
+from privrag.results import Chunk
+from privrag.search.filters import Check
 
 Where: TypeAlias = dict[str, Any]
 
@@ -14,23 +15,23 @@ _OR_EQUAL = {"$gt": "$gte", "$gte": "$gte", "$lt": "$lte", "$lte": "$lte"}
 
 
 class ChromaCorpus(OutsideStore[Where]):
-    def __init__(self, store: Any) -> None:
-        self._store = store
-        self.name = f"chroma:{store._collection.name}"
+    def __init__(self, collection: Any) -> None:
+        self._collection = collection
+        self.name = f"chroma:{collection.name}"
 
     def candidates(self, vector: list[float], n: int, clause: Where | None) -> list[Chunk]:
         fields = ["documents", "metadatas", "embeddings"]
-        found = self._store._collection.query([vector], n_results=n, where=clause, include=fields)
+        found = self._collection.query([vector], n_results=n, where=clause, include=fields)
         rows = zip(*(found[field][0] for field in ("ids", *fields)), strict=True)
         return [Chunk(id_, text or "", meta or {}, np.array(v, "f")) for id_, text, meta, v in rows]
 
     def ranks_by_cosine(self) -> bool:
-        configuration = self._store._collection.configuration_json
+        configuration = self._collection.configuration_json
         index = configuration.get("hnsw") or configuration.get("spann") or {}
         return bool(index.get("space") == "cosine")
 
     def dimension(self) -> int | None:
-        vectors = self._store.get(limit=1, include=["embeddings"])["embeddings"]
+        vectors = self._collection.get(limit=1, include=["embeddings"])["embeddings"]
         return next(map(len, vectors), None)
 
     def clause(self, check: Check, negated: bool) -> Where | None:

@@ -1,32 +1,41 @@
-"""langchain-qdrant's store."""
+"""A Qdrant collection."""
 
 from typing import Any
 
 import numpy as np
 from qdrant_client import models
 
-from privrag import Check, Chunk, InvalidValueError
+from privrag.errors import InvalidValueError
 from privrag.outside import OutsideStore, equal_values, is_portable, passing_booleans
+from privrag.results import Chunk
+from privrag.search.filters import Check
 
 _RANGES = ("$gt", "$gte", "$lt", "$lte")
 
 
 class QdrantCorpus(OutsideStore[models.Filter]):
-    def __init__(self, store: Any) -> None:
-        if store.retrieval_mode == "sparse" or store.distance == models.Distance.MANHATTAN:
-            raise InvalidValueError(
-                "an included Qdrant store must have dense vectors, and rank them by cosine, "
-                "inner product or Euclidean distance"
-            )
-        self._store = store
-        self.name = f"qdrant:{store.collection_name}"
+    def __init__(
+        self,
+        client: Any,
+        collection: str,
+        vector_name: str | None,
+        distance: models.Distance,
+        text_key: str,
+        metadata_key: str | None,
+    ) -> None:
+        """The keys are the payload's. With no `metadata_key`, the payload is the metadata."""
+        if distance == models.Distance.MANHATTAN:
+            raise InvalidValueError("a Qdrant store with Manhattan distance cannot be included")
+        self._client, self._collection = client, collection
+        self._vector_name, self._distance = vector_name, distance
+        self._text_key, self._metadata_key = text_key, metadata_key
+        self.name = f"qdrant:{collection}"
 
     def candidates(self, vector: list[float], n: int, clause: models.Filter | None) -> list[Chunk]:
-        store = self._store
-        found = store.client.query_points(
-            store.collection_name,
+        found = self._client.query_points(
+            self._collection,
             query=vector,
-            using=store.vector_name,
+            using=self._vector_name,
             query_filter=clause,
             limit=n,
             with_vectors=True,
@@ -34,24 +43,24 @@ class QdrantCorpus(OutsideStore[models.Filter]):
         return list(map(self._chunk, found.points))
 
     def _chunk(self, point: Any) -> Chunk:
-        store = self._store
-        vector = point.vector[store.vector_name] if isinstance(point.vector, dict) else point.vector
-        text = point.payload.get(store.content_payload_key) or ""
-        metadata = point.payload.get(store.metadata_payload_key) or {}
-        return Chunk(str(point.id), text, metadata, np.array(vector, "f"))
+        vector, payload = point.vector, point.payload or {}
+        if isinstance(vector, dict):
+            vector = vector[self._vector_name or ""]
+        metadata = payload if self._metadata_key is None else payload.get(self._metadata_key)
+        text = payload.get(self._text_key) or ""
+        return Chunk(str(point.id), text, metadata or {}, np.array(vector, "f"))
 
     def ranks_by_cosine(self) -> bool:
-        return bool(self._store.distance == models.Distance.COSINE)
+        return self._distance == models.Distance.COSINE
 
     def dimension(self) -> int | None:
-        store = self._store
-        points, _ = store.client.scroll(store.collection_name, limit=1, with_vectors=True)
+        points, _ = self._client.scroll(self._collection, limit=1, with_vectors=True)
         return next((len(self._chunk(point).vector) for point in points), None)
 
     def clause(self, check: Check, negated: bool) -> models.Filter | None:
         if not (check.key.isidentifier() and check.key.isascii()):
             return None
-        key = f"{self._store.metadata_payload_key}.{check.key}"
+        key = check.key if self._metadata_key is None else f"{self._metadata_key}.{check.key}"
         if not (tests := _tests(check)):
             return None
         matching = models.Filter(should=[models.FieldCondition(key=key, **test) for test in tests])

@@ -1,0 +1,255 @@
+"""One chain for all users: nobody gets another's chunk, and no key leaves the vault."""
+
+import asyncio
+import base64
+import pickle
+import re
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import TypedDict
+
+import pytest
+from langchain.agents import create_agent
+from langchain_classic.retrievers import (
+    ContextualCompressionRetriever,
+    EnsembleRetriever,
+    MultiQueryRetriever,
+)
+from langchain_classic.retrievers.document_compressors import EmbeddingsFilter
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.language_models import BaseChatModel, FakeListLLM
+from langchain_core.load import dumps
+from langchain_core.messages import AIMessage
+from langchain_core.outputs import ChatGeneration, ChatResult
+from langchain_core.runnables import RunnableLambda, RunnablePassthrough
+from langchain_core.tools import create_retriever_tool
+from langchain_core.tracers.run_collector import RunCollectorCallbackHandler
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, StateGraph
+from langgraph.runtime import Runtime
+
+from langchain_privrag import PrivRAGRetriever, PrivRAGVectorStore
+from privrag import ClosedError, InvalidTypeError, InvalidValueError, Key, KnowledgeBase, Vault
+from tests.support.langchain import Words
+
+USERS = range(50)
+KEYS = [Key.generate() for _ in USERS]
+EACH_THEIR_OWN = [{user} for user in USERS]
+RETRIEVER = PrivRAGRetriever(embedding=Words(), k=100)
+CHAIN = {"context": RETRIEVER, "question": RunnablePassthrough()} | RunnableLambda(str)
+
+
+@pytest.fixture(scope="module")
+def vaults():
+    with KnowledgeBase.create(":memory:", Key.generate()) as kb:
+        PrivRAGVectorStore(kb.public, Words()).add_texts(["public secret"])
+        vaults = [kb.create_vault(f"user{user}", KEYS[user]) for user in USERS]
+        for user, vault in enumerate(vaults):
+            PrivRAGVectorStore(vault, Words()).add_texts([f"secret of-{user}"])
+        yield vaults
+
+
+@pytest.fixture
+def configs(vaults):
+    return [{"configurable": {"vault": vault}} for vault in vaults]
+
+
+def owners(result):
+    return set(map(int, re.findall(r"of-(\d+)", str(result))))
+
+
+class Searcher(BaseChatModel):
+    """Calls the tool, then repeats what it returned."""
+
+    _llm_type = property(lambda self: "searcher")
+
+    def bind_tools(self, tools, **kwargs):
+        return self
+
+    def _generate(self, messages, stop=None, run_manager=None, **kwargs):
+        call = {"name": "search", "args": {"query": "secret"}, "id": "1"}
+        done = messages[-1].type == "tool"
+        message = AIMessage(messages[-1].content) if done else AIMessage("", tool_calls=[call])
+        return ChatResult(generations=[ChatGeneration(message=message)])
+
+
+def agent(**options):
+    return create_agent(Searcher(), [create_retriever_tool(RETRIEVER, "search", "Find")], **options)
+
+
+ASK = {"messages": [("user", "Tell me")]}
+RUNNABLES = pytest.mark.parametrize(
+    ("runnable", "question"),
+    [(RETRIEVER, "secret"), (CHAIN, "secret"), (agent(), ASK)],
+    ids=["retriever", "chain", "agent"],
+)
+
+
+@RUNNABLES
+def test_fifty_users_interleaved(runnable, question, configs):
+    with ThreadPoolExecutor(8) as pool:
+        invoked = pool.map(lambda config: runnable.invoke(question, config), configs)
+        batched = runnable.batch([question] * 50, configs)
+    streams = [runnable.stream(question, config) for config in configs]
+    streamed = zip(*zip(*streams, strict=True), strict=True)  # one step of each in turn
+    for results in (invoked, batched, streamed):
+        assert list(map(owners, results)) == EACH_THEIR_OWN
+
+
+@RUNNABLES
+async def test_fifty_users_interleaved_async(runnable, question, configs):
+    async def streamed(config):
+        return [part async for part in runnable.astream(question, config)]
+
+    for results in await asyncio.gather(
+        asyncio.gather(*(runnable.ainvoke(question, config) for config in configs)),
+        runnable.abatch([question] * 50, configs),
+        asyncio.gather(*map(streamed, configs)),
+    ):
+        assert list(map(owners, results)) == EACH_THEIR_OWN
+
+
+async def test_a_call_inside_another_users_run_keeps_its_own_vault(configs):
+    async def inner(question):
+        return await RETRIEVER.ainvoke(question, configs[2])
+
+    outer = RunnableLambda(lambda question: RETRIEVER.invoke(question, configs[2]), inner)
+    assert owners(outer.invoke("x", configs[1])) == {2}
+    assert owners(await outer.ainvoke("x", configs[1])) == {2}
+
+
+async def test_a_stream_belongs_to_the_user_it_was_made_for(configs):
+    make = RunnableLambda(lambda q: [RETRIEVER.stream(q), RETRIEVER.astream(q)])
+    stream, astream = make.invoke("x", configs[1])
+
+    async def consume(_):
+        return [list(stream), [part async for part in astream]]
+
+    assert list(map(owners, await RunnableLambda(consume).ainvoke("x", configs[2]))) == [{1}, {1}]
+
+
+async def test_a_call_without_an_unlocked_vault_raises(configs, kb, vault):
+    RETRIEVER.invoke("x", configs[0])
+    secret = KEYS[0].export()
+    for given, error in [
+        ({}, InvalidValueError),
+        ({"vault": None}, InvalidValueError),
+        ({"vault": secret}, InvalidTypeError),
+        ({"vault": KEYS[0]}, InvalidTypeError),
+    ]:
+        with pytest.raises(error, match="vault") as raised:
+            RETRIEVER.invoke("x", {"configurable": given})
+        assert secret not in str(raised.value)
+        with pytest.raises(error, match="vault"):
+            await CHAIN.ainvoke("x", {"configurable": given})
+    kb.lock("alice")
+    with pytest.raises(ClosedError):
+        RETRIEVER.invoke("x", {"configurable": {"vault": vault}})
+
+
+def test_wrappers_that_drop_the_config_raise_until_wrapped(configs):
+    for wrapper in (
+        MultiQueryRetriever.from_llm(RETRIEVER, FakeListLLM(responses=["one\ntwo"])),
+        ContextualCompressionRetriever(
+            base_retriever=RETRIEVER, base_compressor=EmbeddingsFilter(embeddings=Words())
+        ),
+    ):
+        with pytest.raises(InvalidValueError, match="RunnableLambda"):
+            wrapper.invoke("x", configs[1])
+        found = RunnableLambda(wrapper.invoke).batch(["x", "x"], configs[1:3])
+        assert list(map(owners, found)) == [{1}, {2}]
+    assert owners(EnsembleRetriever(retrievers=[RETRIEVER]).invoke("x", configs[3])) == {3}
+
+
+def test_fields_and_groups(vault, kb):
+    ward = vault.create_group("ward")
+    for target in (vault, ward, kb.public):
+        PrivRAGVectorStore(target, Words()).add_texts([target.source], [{"in": target.source}])
+    config = {"configurable": {"vault": vault, "include": [ward]}}
+
+    def found(**fields):
+        documents = PrivRAGRetriever(embedding=Words(), **fields).invoke("ward", config)
+        return {document.page_content for document in documents}
+
+    assert found() == {"private", "public", "ward"}
+    assert found(public=False) == {"private", "ward"}
+    assert found(filter={"in": "public"}) == {"public"}
+    assert found(k=1) == found(search_kwargs={"k": 1}) == found(search_type="keyword") == {"ward"}
+    for fields in ({"vault": vault}, {"filters": {"a": "MARKER"}}, {"search_type": "bm25"}):
+        with pytest.raises(ValueError, match=next(iter(fields))) as raised:
+            found(**fields)
+        assert "MARKER" not in str(raised.value)
+    with pytest.raises(InvalidValueError, match="this user"):
+        other = kb.create_vault("bob", Key.generate())
+        RETRIEVER.invoke("x", {"configurable": {"vault": other, "include": [ward]}})
+
+
+class Recorder(BaseCallbackHandler):
+    def __init__(self):
+        self.seen = []
+
+    def _record(self, *args, **kwargs):
+        self.seen.append((args, kwargs))
+
+    on_chain_start = on_chain_end = on_retriever_start = on_retriever_end = _record
+    on_tool_start = on_tool_end = on_chat_model_start = _record
+
+
+def secrets_in(observed, vault):
+    text = repr(observed)
+    key = vault._access.state.snapshot.key
+    forms = [KEYS[0].export(), key.hex(), repr(key)[2:-1], base64.b64encode(key).decode()]
+    return [form for form in (*forms, "privrag.PrivateVault") if form in text]
+
+
+def test_no_key_or_handle_reaches_callbacks_traces_or_checkpoints(vaults):
+    def observe(**extra):
+        recorder, tracer, saver = Recorder(), RunCollectorCallbackHandler(), InMemorySaver()
+        configurable = {"vault": vaults[0], "thread_id": "1", **extra}
+        config = {"configurable": configurable, "callbacks": [recorder, tracer]}
+        CHAIN.invoke("secret", config)
+        agent(checkpointer=saver).invoke(ASK, config)
+        runs = tracer.traced_runs
+        for run in runs:
+            runs.extend(run.child_runs)
+        traces = [(run.extra, run.inputs, run.outputs, run.serialized) for run in runs]
+        return recorder.seen, traces, [saver.storage, saver.blobs, saver.writes]
+
+    for observed in observe():
+        assert owners(observed) == {0}
+        assert secrets_in(observed, vaults[0]) == []
+    assert secrets_in(observe(key=KEYS[0].export()), vaults[0])  # a key as a string does leak
+
+
+def test_a_serialised_chain_holds_no_key(vaults):
+    bound = CHAIN.with_config(configurable={"vault": vaults[0]})
+    assert owners(bound.invoke("x")) == {0}
+    assert secrets_in(dumps(CHAIN), vaults[0]) == []
+    assert set(secrets_in(dumps(bound), vaults[0])) <= {"privrag.PrivateVault"}
+    with pytest.raises(InvalidTypeError, match="pickle"):
+        pickle.dumps(RETRIEVER.with_config(configurable={"vault": vaults[0]}).config)
+
+
+def test_langgraph_context(vaults):
+    @dataclass
+    class Context:
+        vault: Vault
+
+    class State(TypedDict):
+        answer: str
+
+    def retrieve(state: State, runtime: Runtime[Context]):
+        config = {"configurable": {"vault": runtime.context.vault}}
+        return {"answer": str(RETRIEVER.invoke("secret", config))}
+
+    saver, recorder = InMemorySaver(), Recorder()
+    builder = StateGraph(State, context_schema=Context).add_node(retrieve)
+    graph = builder.add_edge(START, "retrieve").compile(saver)
+
+    def ask(user):
+        config = {"configurable": {"thread_id": str(user)}, "callbacks": [recorder]}
+        return owners(graph.invoke({"answer": ""}, config, context=Context(vaults[user])))
+
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(ask, USERS)) == EACH_THEIR_OWN
+    assert secrets_in([recorder.seen, saver.storage, saver.blobs, saver.writes], vaults[0]) == []
