@@ -13,7 +13,7 @@ ROOT = Path(__file__).parents[1]
 VALUES = {
     f"privrag.{name}" for name in ("errors", "limits", "codec", "opaque", "inputs", "results")
 }
-PUBLIC = {f"privrag.{name}" for name in (*privrag.__all__, "extras", "limits", "local")}
+PUBLIC = {f"privrag.{name}" for name in (*privrag.__all__, "extras", "limits", "local", "outside")}
 FRAMEWORKS = ("langchain", "llama", "langgraph")
 
 # Folder: what it may import from privrag besides itself, and outside modules that it must not.

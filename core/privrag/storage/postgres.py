@@ -31,7 +31,7 @@ def _settings(url: str) -> dict[str, Any]:
     """Refuse a URL whose password could spill into a field that error messages quote."""
     with suppress(psycopg.Error, ValueError):
         settings = conninfo_to_dict(url)
-        stray_at = re.search(r"://[^/@]*[/@].*@", url)
+        stray_at = re.search(r"://[^/@]*[/@].*@", url, re.DOTALL)
         if not stray_at and re.fullmatch(r"[\d,]*", str(settings.get("port", ""))):
             return settings
     raise InvalidValueError(

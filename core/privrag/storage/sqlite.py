@@ -161,7 +161,8 @@ class SQLite(_Engine):
         ((application, tables),) = self.run(
             "SELECT application_id, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id"
         )
-        if application != _APPLICATION_ID and (application or tables or not create):
+        occupied = application or tables or os.path.getsize(self._path) == 1  # which SQLite misses
+        if application != _APPLICATION_ID and (occupied or not create):
             raise FormatError(f"{self._path} is not a privrag database")
         if self.run("PRAGMA journal_mode") != [(b"wal",)] or not application:
             with self._queue(), self._connection() as connection:
