@@ -31,11 +31,9 @@ def paragraphs(folders: list[Path]) -> list[str]:
 
 
 def opening(embedder: LocalEmbedder, text: str, tokens: int) -> str:
-    """As many whole words as fit in so many tokens. Short inputs keep embedding to minutes."""
-    words = text[:300].split()[:tokens]
-    ends = range(1, len(words) + 1)
-    fit = bisect_right(ends, tokens, key=lambda end: embedder.count_tokens(" ".join(words[:end])))
-    return " ".join(words[: max(fit, 1)])
+    """As much of the text as fits in so many tokens. Short inputs keep embedding to minutes."""
+    ends = range(1, min(len(text), 300) + 1)
+    return text[: bisect_right(ends, tokens, key=lambda end: embedder.count_tokens(text[:end]))]
 
 
 def main() -> None:

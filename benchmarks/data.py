@@ -38,7 +38,8 @@ class Batch(NamedTuple):
 
 
 def _unit(vectors: Floats) -> Floats:
-    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+    lengths: Floats = np.linalg.norm(vectors, axis=1, keepdims=True)
+    return vectors / lengths
 
 
 def write_synthetic(folder: Path, count: int = 101_000) -> None:

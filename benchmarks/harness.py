@@ -1,6 +1,7 @@
 """What the speed benchmarks share: options, timers, child processes, tables and saved results."""
 
 import argparse
+import ctypes
 import gc
 import json
 import multiprocessing
@@ -112,19 +113,30 @@ def timed(call: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
 def sample(
     call: Callable[[Any], Any], inputs: Iterable[Any], cap: float
 ) -> tuple[list[float], list[Any]]:
-    """The time and result of a call on each input, until `cap` seconds have passed."""
-    times, results, deadline = [], [], time.perf_counter() + cap
+    """The time and result of a call on each input, until `cap` seconds have passed.
+
+    One stall must not decide a median, so the cap is three times as long for the first five.
+    """
+    times, results, start = [], [], time.perf_counter()
     for item in inputs:
         seconds, result = timed(call, item)
         times.append(seconds)
         results.append(result)
-        if time.perf_counter() > deadline:
+        if time.perf_counter() - start > (cap if len(times) >= 5 else 3 * cap):
             break
     return times, results
 
 
 def rss() -> int:
     return int(psutil.Process().memory_info().rss)
+
+
+def baseline_rss() -> int:
+    """The RSS without freed memory, whose reuse would hide later growth. Trimming needs glibc."""
+    settle()
+    with suppress(AttributeError):
+        ctypes.CDLL(None).malloc_trim(0)
+    return rss()
 
 
 class ChildError(Exception):

@@ -107,10 +107,9 @@ def _resident(site: Site, queries: Any, tiny: Batch) -> Iterator[tuple[float, in
 
     key = Key.generate()
     with KnowledgeBase.create(":memory:", key) as kb:  # pages the libraries' code in
-        vault = kb.create_vault("user", key)
-        vault.add(*tiny)
-        use(vault)
-    before, start = harness.rss(), time.perf_counter()
+        kb.public.add(*tiny)
+        use(kb.create_vault("user", key))
+    before, start = harness.baseline_rss(), time.perf_counter()
     kb, vault = site.open()
     vault.search(queries[0], K)
     seconds = time.perf_counter() - start
@@ -193,7 +192,10 @@ def after_write(site: Site) -> Figures:
             ours.send(True)
             next(done)
 
-        writers = {"this process": partial(next, own), "another process": write_elsewhere}
+        writers: dict[str, Callable[[], None]] = {
+            "this process": partial(next, own),
+            "another process": write_elsewhere,
+        }
         for label, search in searches(vault, data).items():
             yield f"{label}, no write", median(measure(search, data, site.options.cap / 3)[0]), "s"
             for where, write in writers.items():
@@ -310,15 +312,24 @@ def delete(site: Site) -> Figures:
 
 def imports(site: Site) -> Figures:
     """Import time, in a new process"""
-    for module, loaded in (
-        ("privrag", "sys"),
-        ("privrag", "numpy, faiss"),
-        ("langchain_privrag", "langchain_core.vectorstores.base, langchain_core.retrievers"),
-        ("llamaindex_privrag", "llama_index.core"),
+    core = "from privrag import KnowledgeBase"
+    for label, before, statement in (
+        ("privrag, with NumPy and FAISS", "pass", core),
+        ("privrag, after NumPy and FAISS", "import numpy, faiss", core),
+        (
+            "langchain_privrag, after privrag and LangChain",
+            f"{core}; import langchain_core.vectorstores.base",
+            "from langchain_privrag import PrivRAGVectorStore",
+        ),
+        (
+            "llamaindex_privrag, after privrag and LlamaIndex",
+            f"{core}; import llama_index.core",
+            "from llamaindex_privrag import PrivRAGVectorStore",
+        ),
     ):
-        code = f"import {loaded}, time; t = time.time(); import {module}; print(time.time() - t)"
+        code = f"import time; {before}; t = time.time(); {statement}; print(time.time() - t)"
         times = [float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(3)]
-        yield module + ("" if loaded == "sys" else f", after {loaded}"), median(times), "s"
+        yield label, median(times), "s"
 
 
 SECTIONS: dict[str, Callable[[Site], Figures]] = {

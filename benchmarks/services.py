@@ -90,6 +90,7 @@ class PGVector:
         self._run = self._connection.cursor(binary=True).execute
         self._run(f"SET hnsw.ef_search = {EF_SEARCH}")
         self._run("SET jit = off")
+        self._run("SET enable_seqscan = off")
         self._run("SET plan_cache_mode = force_generic_plan")
 
     def _copy(self, table: str, tenant: int, batch: Batch) -> None:
@@ -120,6 +121,11 @@ class PGVector:
         self._run("CREATE INDEX ON tenant_chunks (tenant)")
         self._run("CREATE INDEX ON public_chunks USING hnsw (embedding vector_ip_ops)")
         self._run("VACUUM ANALYZE public_chunks, tenant_chunks", prepare=False)
+
+    def plan(self, query: Floats) -> list[str]:
+        """How the server reads each table, to show whether it chose the indexes."""
+        rows = self._run(f"EXPLAIN (COSTS OFF) {self._SEARCH}", {"tenant": 0, "query": query})
+        return [line.strip(" ->") for (line,) in rows if "Scan" in line]
 
     def search(self, user: int, query: Floats) -> list[str]:
         rows = self._run(self._SEARCH, {"tenant": user, "query": query}).fetchall()

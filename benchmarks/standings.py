@@ -26,11 +26,13 @@ LOOKS = {
     "chroma": ("Chroma", "#cc79a7"),
     "citadel": ("CitadelDB", "#8c8c8c"),
 }
-TARGETS = {
+TARGETS: dict[int, dict[str, float]] = {
     10_000: dict(zip(ROWS, (4, 5, 5, 2, 1.5, 2), strict=True)),
     100_000: dict(zip(ROWS, (3, 10, 5, 2, 2, 1), strict=True)),
 }
-"""The best peer's time over ours, through LangChain. Through LlamaIndex it is 1 in every row."""
+"""The best peer's time over ours, through LangChain."""
+AHEAD: dict[str, float] = dict.fromkeys(ROWS, 1)
+"""The same through LlamaIndex, at any size."""
 
 Row = dict[str, dict[str, Any]]
 
@@ -75,7 +77,7 @@ def _verdict(row: Row, target: float | None, only: str | None = None) -> list[st
 def print_tables(figures: dict[str, Any], vectors: str) -> None:
     for (framework, size), rows in _races(figures).items():
         stores = [store for store in LOOKS if any(store in row for row in rows.values())]
-        targets = TARGETS.get(size, {}) if framework == "langchain" else dict.fromkeys(ROWS, 1)
+        targets = TARGETS.get(size, {}) if framework == "langchain" else AHEAD
         lines = [
             [
                 label,

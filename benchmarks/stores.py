@@ -69,7 +69,7 @@ class Store(ABC):
     def chroma(self) -> Any:
         import chromadb
 
-        settings = chromadb.Settings(anonymized_telemetry=False)
+        settings = chromadb.config.Settings(anonymized_telemetry=False)
         return chromadb.PersistentClient(str(self.folder), settings)
 
 
@@ -128,7 +128,8 @@ class LangChainFAISS(LangChain):
 
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
             from langchain_community.docstore.in_memory import InMemoryDocstore
-            from langchain_community.vectorstores.faiss import FAISS, DistanceStrategy
+            from langchain_community.vectorstores.faiss import FAISS
+            from langchain_community.vectorstores.utils import DistanceStrategy
 
         self.filtering["fetch_k"] = FETCH_K
         metric: dict[str, Any] = {"distance_strategy": DistanceStrategy.MAX_INNER_PRODUCT}

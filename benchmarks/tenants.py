@@ -148,8 +148,7 @@ def _serve(
         with closing(site.connect()) as service:
             for query in queries[:50]:
                 service.search(0, query)
-            harness.settle()
-            base = harness.rss()
+            base = harness.baseline_rss()
             for load in options.loads:
                 for user in hot if load != "cold" else ():
                     service.search(user, queries[user % len(queries)])
@@ -291,6 +290,9 @@ def main() -> None:
         spare = [data.batch([population.rows(options.vaults).start + n]) for n in range(500)]
         for site in sites:
             harness.progress(f"{site.store}: serving")
+            if site.store == "pgvector":
+                with closing(PGVector(site.url)) as peer:
+                    harness.progress(f"its plan: {'; '.join(peer.plan(data.queries[0]))}")
             start = harness.SPAWN.Barrier(options.workers)
             runs = in_workers(_serve, site, data.queries, spare, start)
             for load, of_workers in zip(options.loads, runs, strict=True):
