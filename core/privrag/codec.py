@@ -91,7 +91,8 @@ def _restore(code: int, data: bytes) -> Any:
 
 def packer() -> Callable[[Any], bytes]:
     """An encoder for many values in one thread."""
-    return msgpack.Packer(
+    # Each date or tuple gets an encoder of its own, so the buffer starts small.
+    return msgpack.Packer(  # type: ignore[call-arg]
         default=_simplify, strict_types=True, unicode_errors="surrogatepass", buf_size=1024
     ).pack
 

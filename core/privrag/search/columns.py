@@ -21,6 +21,7 @@ Scan: TypeAlias = Callable[[], Iterable[tuple[Rows, list[Record]]]]
 
 _COLUMNS_KEPT = 64
 _VERDICTS_KEPT = 16
+_OPERAND_BYTES_KEPT = 1024
 _SPARE_VALUES = 1024
 _ENTRY_BYTES = 80
 _NO_CODES: Rows = np.empty(0, np.int64)
@@ -41,7 +42,29 @@ def _family(value: Any) -> object:
 
 def _is_simple(value: Any) -> bool:
     """Whether a dict look-up finds exactly the values that equal this one."""
-    return type(value) not in _CONTAINERS and (value is None or _family(value) is not None)
+    return not value.is_nan() if type(value) is Decimal else type(value) not in _CONTAINERS
+
+
+class _Members:
+    """Which of a column's values hold each item, as long as those values are lists or the like."""
+
+    def __init__(self) -> None:
+        self.codes: dict[Any, list[int]] = {}
+        self.nbytes = 0
+        self._seen = 0
+
+    def cover(self, values: list[Any]) -> bool:
+        """False if there is a string or a dict, which contain things in other ways."""
+        for code in range(self._seen, len(values)):
+            kind = type(values[code])
+            if kind in (str, bytes, dict):
+                return False
+            for item in filter(_is_simple, values[code]) if kind in _CONTAINERS else ():
+                holders = self.codes.setdefault(item, [])
+                self.nbytes += 24 if holders else 160
+                holders.append(code)
+            self._seen = code + 1
+        return True
 
 
 class _Column:
@@ -54,6 +77,7 @@ class _Column:
         self._value_bytes = 0
         self._orders: dict[object, tuple[int, Rows]] = {}
         """For a family: how many values have been looked at, and its codes among them, sorted."""
+        self._members = _Members()
         self._verdicts: dict[tuple[str, bytes], Mask] = {}
 
     @property
@@ -62,8 +86,8 @@ class _Column:
 
     @property
     def nbytes(self) -> int:
-        derived = 8 * len(self._orders) + len(self._verdicts)
-        return self._codes.nbytes + self._value_bytes + derived * len(self._values)
+        derived = (8 * len(self._orders) + len(self._verdicts)) * len(self._values)
+        return self._codes.nbytes + self._value_bytes + self._members.nbytes + derived
 
     def _code(self, value: Any) -> int:
         try:
@@ -90,6 +114,8 @@ class _Column:
         other._codes = codes[places]
         for family in self._orders:
             other._order(family)
+        if self._members.codes:
+            other._members.cover(other._values)
         return other
 
     def mask(self, check: Check, size: int) -> Mask:
@@ -100,6 +126,12 @@ class _Column:
             wanted: Rows | list[int] = self._range(check.operator, check.operand)
         elif check.operator == "$in" and all(map(_is_simple, check.operand)):
             wanted = [code for code in map(self._code_of.get, check.operand) if code]
+        elif (
+            check.operator == "$contains"
+            and _is_simple(check.operand)
+            and self._members.cover(self._values)
+        ):
+            wanted = self._members.codes.get(check.operand, [])
         else:
             return self._verdict(check).take(codes)
         if len(wanted) <= 1:
@@ -138,7 +170,8 @@ class _Column:
         if new := self._values[len(verdict) :]:
             verdicts = np.fromiter(map(check.checker(), new), np.bool_, len(new))
             verdict = np.concatenate([verdict, verdicts])
-        self._verdicts[name] = verdict
+        if len(name[1]) <= _OPERAND_BYTES_KEPT:
+            self._verdicts[name] = verdict
         if len(self._verdicts) > _VERDICTS_KEPT:
             del self._verdicts[next(iter(self._verdicts))]
         return verdict

@@ -50,7 +50,7 @@ class Keywords:
     def __init__(self, batches: Iterable[tuple[Rows, list[str]]], count: int) -> None:
         self.count = 0
         self.characters = 0
-        self._next_key = 0
+        self._next_key = self._characters_ever = 0
         self._key_of: Keys = np.empty(0, np.int64)
         self._row_of: Rows = np.empty(0, np.int64)
         """By key, like `_lengths`. -1 once the text is removed."""
@@ -73,8 +73,8 @@ class Keywords:
     @property
     def nbytes(self) -> int:
         """An estimate: tantivy does not report its size."""
-        average = self.characters // max(self.count, 1)
-        committed = self._committed.held * (24 + average // 2) if self._committed else 0
+        average = self._characters_ever // max(self._next_key, 1)
+        committed = self._committed.held * (24 + average * 3 // 4) if self._committed else 0
         recent = self._recent.nbytes + len(self._recent.texts) * (128 + average)
         return committed + recent + self._key_of.nbytes + 2 * self._row_of.nbytes
 
@@ -88,6 +88,7 @@ class Keywords:
         self._next_key = end
         self.count += len(rows)
         self.characters += sum(lengths)
+        self._characters_ever += sum(lengths)
         return enumerate(texts, start)
 
     def put(self, rows: Rows, texts: list[str]) -> None:

@@ -1,10 +1,12 @@
 """Merge what the sources find into one list of hits. On a tie, the earlier source wins."""
 
 from collections.abc import Callable, Iterable, Sequence
+from math import sqrt
 from operator import itemgetter
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from privrag.results import Hit
 from privrag.search.shortlist import Floats
@@ -12,7 +14,10 @@ from privrag.search.sources import Source
 
 _Candidate: TypeAlias = tuple[float, Source, int]
 
-_HYBRID_DEPTH = 40
+_HYBRID_DEPTH = 64
+_FEEDBACK_FROM = 3
+_FEEDBACK_AMONG = 16
+"""Among fewer candidates than this, being one of the best few says little."""
 
 
 def _top(candidates: Iterable[_Candidate], k: int) -> list[_Candidate]:
@@ -35,6 +40,16 @@ def _matching(sources: Sequence[Source], text: str, k: int) -> tuple[list[_Candi
 
     weights = keywords.weigh(text, [source.keywords() for source in sources])
     return _merged(sources, lambda source: source.matching(weights, k), k), weights.bonus
+
+
+def _units(candidates: Sequence[tuple[Source, int]]) -> Floats:
+    """The candidates' vectors, scaled to length 1."""
+    owners, rows = zip(*candidates, strict=True)
+    units = np.empty((len(rows), owners[0].vectors.dimension), np.float32)
+    for source in set(owners):
+        own = np.array([owner is source for owner in owners])
+        units[own] = source.vectors.units(np.array(rows)[own])
+    return units
 
 
 def _cosine_hits(candidates: Iterable[_Candidate]) -> list[Hit]:
@@ -60,7 +75,7 @@ def diverse(
     candidates = _nearest(sources, query, fetch_k, exact)
     if not candidates:
         return []
-    units = np.concatenate([s.vectors.units(slice(row, row + 1)) for _, s, row in candidates])
+    units = _units([(source, row) for _, source, row in candidates])
     gains = relevance * np.array([score for score, _, _ in candidates])
     repetition = np.full(len(candidates), -1.0)
     picks = [0]
@@ -71,10 +86,16 @@ def diverse(
     return _cosine_hits([candidates[pick] for pick in picks])
 
 
+def _standardised(values: NDArray[Any]) -> NDArray[np.float64]:
+    """In standard deviations from the mean, but differences of mere rounding stay small."""
+    offsets: NDArray[np.float64] = values.astype(np.float64) - values.sum() / len(values)
+    return offsets / (sqrt(offsets @ offsets / len(values)) + 1e-4)
+
+
 def hybrid(
     sources: Sequence[Source], text: str, query: Floats, k: int, alpha: float, exact: bool
 ) -> list[Hit]:
-    """Mix the cosine and BM25, each scaled so that the best candidate has 1.
+    """Mix the cosine and BM25, move the query towards the best few, and mix again.
 
     An embedding barely tells one code from the next, so chunks that hold the query's come first.
     """
@@ -87,15 +108,14 @@ def hybrid(
         return []
     candidates = list(found)
     codes, bm25 = np.divmod(np.array(list(found.values())), bonus)
-    mixed = (1 - alpha) * bm25 / (bm25.max() or 1)
+    mixed = by_words = (1 - alpha) * _standardised(bm25)
     if nearest:
-        rows = np.array([row for _, row in candidates], np.int64)
-        cosines = np.empty(len(rows))
-        for source in sources:
-            own = np.array([owner is source for owner, _ in candidates])
-            cosines[own] = source.vectors.scores(query, rows[own])
-        low, high = cosines.min(), cosines.max()
-        mixed += alpha * ((cosines - low) / (high - low) if high > low else 1)
-    scores = np.minimum((codes + mixed) / (codes.max() + 1), 1)
-    order = np.lexsort((-codes, -scores))[:k].tolist()
+        units = _units(candidates)
+        mixed = by_words + alpha * _standardised(units @ query)
+        if matching and len(candidates) > _FEEDBACK_AMONG:
+            best = np.lexsort((-mixed, -codes))[:_FEEDBACK_FROM]
+            moved = query + min(alpha, 1 - alpha) / len(best) * units[best].sum(axis=0)
+            mixed = by_words + alpha * _standardised(units @ moved)
+    scores = (codes + (1 + np.tanh(mixed / 2)) / 2) / (codes.max() + 1)
+    order = np.lexsort((-mixed, -codes))[:k].tolist()
     return [candidates[i][0].hit(candidates[i][1], scores.item(i)) for i in order]

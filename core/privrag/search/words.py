@@ -6,6 +6,7 @@ from itertools import pairwise
 
 import tantivy
 
+_BEYOND_ASCII = re.compile("[^\0-\x7f](?:[\0-\x7f]{0,16}+[^\0-\x7f]++)*+")
 _ACCENTS = re.compile("[\u0300-\u036f\u00ad]")
 _SURROGATES = re.compile("[\ud800-\udfff]")
 # Thai, Lao, kana, Han and Hangul, in which spaces do not mark off words.
@@ -50,9 +51,13 @@ def _folded(text: str) -> str:
     return unicodedata.normalize("NFC", text.casefold())
 
 
+def _prepared_stretch(stretch: re.Match[str]) -> str:
+    return _UNSPACED.sub(_characters_and_pairs, _folded(stretch[0]))
+
+
 def prepared(text: str) -> str:
     """The text as `ANALYZER` should see it."""
-    return text if text.isascii() else _UNSPACED.sub(_characters_and_pairs, _folded(text))
+    return text if text.isascii() else _BEYOND_ASCII.sub(_prepared_stretch, text)
 
 
 def terms(text: str) -> list[str]:
