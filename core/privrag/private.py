@@ -90,7 +90,7 @@ class PrivateVault(Vault):
         owner = self.user if owner is None else inputs.name(owner, "the owner's name")
         with self._access.store:
             access = sharing.GroupAccess(self._access, owner, name)
-            access.snapshot()
+            access.open()
         return Group(access, self._public, name, owner)
 
     def groups(self) -> list[GroupName]:

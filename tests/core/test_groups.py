@@ -303,3 +303,15 @@ def test_owners_who_grant_to_each_other_do_not_deadlock(url, master, ward):
         lab = other.unlock("bob", BOB).create_group("lab")
         rosters = results([Thread(toggle, ward, "bob"), Thread(toggle, lab, "alice")])
     assert rosters == [{"bob": True}, {"alice": True}]
+
+
+@pytest.mark.parametrize("change", ["revoke", "erase"])
+def test_having_opened_a_group_once_is_no_pass(url, master, kb, key, ward, bob, change):
+    assert bob.group(*WARD).count() == bob.group(*WARD).count() == 12
+    with another_host(url, master) as other:
+        if change == "revoke":
+            other.unlock("alice", key).group("ward").revoke("bob")
+        else:
+            other.erase("bob")
+    with pytest.raises(AuthenticationError):
+        kb.create_vault("bob", BOB, exist_ok=True).group(*WARD)

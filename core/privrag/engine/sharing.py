@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from weakref import WeakKeyDictionary
 
 from privrag import limits
 from privrag.crypto import identity, sealing
@@ -10,6 +11,7 @@ from privrag.engine.access import Access, PrivateAccess
 from privrag.engine.amendment import Amendment, Progress, amend
 from privrag.engine.directory import GROUP, USER, Entry, Member
 from privrag.engine.head import Snapshot
+from privrag.engine.state import State
 from privrag.engine.store import Store
 from privrag.errors import (
     AccessError,
@@ -21,6 +23,8 @@ from privrag.errors import (
 from privrag.storage.tables import Tables
 
 _MISSING = "a group that this vault owns is missing"
+_admissions: WeakKeyDictionary[State, dict[bytes, bytes]] = WeakKeyDictionary()
+"""For a group in memory: the digest of its entry that last let in the holder of each trapdoor."""
 
 
 def _address(subject: bytes, generation: int, founder: identity.Identity) -> bytes:
@@ -182,11 +186,17 @@ class GroupAccess(Access):
         self._vault = b""
         self.state.openers.add(parent.state.subject)
 
+    def open(self) -> None:
+        """Tie the handle to today's group. An unchanged roster needs no second look."""
+        admissions, trapdoor = _admissions.setdefault(self.state, {}), self.parent.trapdoor
+        self.admitted = admissions.pop(trapdoor, None)
+        entry = self.snapshot().entry
+        self._vault, admissions[trapdoor] = entry.vault, entry.digest
+
     def key(self, entry: Entry | None) -> bytes:
         user = self.parent.state.snapshot
         self.parent.check_open()
         if user and entry and entry.vault and self._vault in (b"", entry.vault):
-            self._vault = entry.vault
             if self.is_owner:
                 return key_as_owner(entry, user)
             member = entry.member(user.entry.subject)
