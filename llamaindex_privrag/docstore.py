@@ -7,10 +7,11 @@ counts only while its nodes are stored, whatever failed or removed them.
 
 import threading
 from asyncio import to_thread
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from llama_index.core.callbacks.base import global_stack_trace_ids
 from llama_index.core.data_structs.data_structs import IndexDict, IndexStruct
+from llama_index.core.instrumentation.span import active_span_id
 from llama_index.core.schema import BaseNode
 from llama_index.core.storage.docstore.keyval_docstore import KVDocumentStore
 from llama_index.core.storage.index_store.keyval_index_store import KVIndexStore
@@ -20,14 +21,16 @@ from llama_index.core.storage.kvstore.types import DEFAULT_BATCH_SIZE, DEFAULT_C
 from llamaindex_privrag import tracked
 from llamaindex_privrag.kv_store import PrivRAGKVStore, Value
 from llamaindex_privrag.nodes import DOCUMENT
-from privrag import Vault
+from privrag import Area, Vault
 
 _HASHES = "docstore/metadata"
 _INDEXED = "indexed"
 """In a hash's entry: the vault held nodes of this document when it was recorded."""
 _UNKNOWN = "unknown"
 """Differs from every hash, so the document's nodes are replaced and not added a second time."""
-_BUILDING = "index_construction"
+_BUILDING, _INSERTING = "index_construction", "insert_nodes"
+"""LlamaIndex's names for the traces of these calls. Each ends by storing the index's struct."""
+_PIPELINE = ("IngestionPipeline.run-", "IngestionPipeline.arun-")
 _COUNTED_SINGLY = 16
 
 
@@ -40,7 +43,19 @@ def _indexed(vault: Vault, doc_ids: Iterable[str]) -> set[str]:
     return found.intersection(wanted)
 
 
+def _in_pipeline() -> bool:
+    return (active_span_id.get() or "").startswith(_PIPELINE)
+
+
 class _Entries(PrivRAGKVStore):
+    def __init__(self, vault: Vault, before_use: Callable[[], None]) -> None:
+        super().__init__(vault)
+        self._before_use = before_use
+
+    def _area(self, collection: str) -> Area:
+        self._before_use()
+        return super()._area(collection)
+
     def put_all(
         self,
         kv_pairs: list[tuple[str, Value]],
@@ -55,20 +70,47 @@ class _Entries(PrivRAGKVStore):
 
 
 class _Held(threading.local):
-    """The hashes of one `from_documents` call, and the stack of traces that it runs under."""
+    """What an index has given this thread's docstore piece by piece, to be written in one go."""
 
-    traces: list[str] | None = None
-    hashes: dict[str, str]
+    def __init__(self) -> None:
+        self.nodes: list[BaseNode] = []
+        self.hashes: dict[str, str] = {}
+        self.traces: list[str] | None = None
+        """The stack of traces of the `from_documents` call that gave the hashes."""
 
 
 class Docstore(KVDocumentStore):
     def __init__(self, vault: Vault) -> None:
-        super().__init__(_Entries(vault))
+        super().__init__(_Entries(vault, before_use=self._write_nodes))
         self._vault = vault
         self._held = _Held()
 
+    def add_documents(
+        self,
+        docs: Sequence[BaseNode],
+        allow_update: bool = True,
+        batch_size: int | None = None,
+        store_text: bool = True,
+    ) -> None:
+        """A vector index adds nodes one by one: those wait for `index_written` or another use."""
+        indexing = global_stack_trace_ids.get()[-1:] in ([_BUILDING], [_INSERTING])
+        if indexing and allow_update and store_text and len(docs) == 1:
+            self._held.nodes += docs
+        else:
+            super().add_documents(docs, allow_update, batch_size, store_text)
+
+    def _write_nodes(self) -> None:
+        nodes, self._held.nodes = self._held.nodes, []
+        if nodes:
+            super().add_documents(nodes)
+
     def set_document_hash(self, doc_id: str, doc_hash: str) -> None:
-        """`from_documents` calls this for each document first: those wait for `index_built`."""
+        """`from_documents` calls this for each document first: those wait for `index_written`.
+
+        A pipeline that looks for duplicates does too, and records them again once it is done.
+        """
+        if _in_pipeline():
+            return
         held, traces = self._held, global_stack_trace_ids.get()
         if traces[-1:] != [_BUILDING]:
             super().set_document_hash(doc_id, doc_hash)
@@ -77,8 +119,9 @@ class Docstore(KVDocumentStore):
             held.traces, held.hashes = traces, {}
         held.hashes[doc_id] = doc_hash
 
-    def index_built(self) -> None:
-        """Record the waiting hashes in one write. Those of a build that failed are dropped."""
+    def index_written(self) -> None:
+        """Write what has waited. The hashes of a build that failed are dropped."""
+        self._write_nodes()
         held = self._held
         if held.traces is not None:
             if global_stack_trace_ids.get() == [*held.traces, _BUILDING]:
@@ -99,6 +142,10 @@ class Docstore(KVDocumentStore):
         gone = expected - _indexed(self._vault, expected)
         return {entry["doc_hash"]: id_ for id_, entry in entries.items() if id_ not in gone}
 
+    async def aset_document_hash(self, doc_id: str, doc_hash: str) -> None:
+        if not _in_pipeline():
+            await super().aset_document_hash(doc_id, doc_hash)
+
     async def aget_document_hash(self, doc_id: str) -> str | None:
         return await to_thread(self.get_document_hash, doc_id)
 
@@ -113,22 +160,32 @@ class Docstore(KVDocumentStore):
         store_text: bool = True,
     ) -> None:
         """The base class would serialise every node on the event loop."""
-        await to_thread(self.add_documents, docs, allow_update, batch_size, store_text)
+        await to_thread(super().add_documents, docs, allow_update, batch_size, store_text)
 
 
 class IndexStore(KVIndexStore):
     def __init__(self, vault: Vault, docstore: Docstore) -> None:
         super().__init__(PrivRAGKVStore(vault))
         self._docstore = docstore
+        self._stored: dict[str, Value] = {}
 
     def add_index_struct(self, index_struct: IndexStruct) -> None:
-        """An index calls this whenever it is loaded or used to write, mostly with no change."""
-        self._docstore.index_built()
+        """An index calls this on each load and write, mostly with no change, async ones too."""
+        self._docstore.index_written()
         if isinstance(index_struct, IndexDict):
             tracked.mark(index_struct.nodes_dict)
         id_, value = index_struct.index_id, index_struct_to_json(index_struct)
-        if self._kvstore.get(id_, self._collection) != value:
-            self._kvstore.put(id_, value, self._collection)
+        if self._stored.get(id_) != value:
+            if self._kvstore.get(id_, self._collection) != value:
+                self._kvstore.put(id_, value, self._collection)
+            self._stored[id_] = value
+
+    def delete_index_struct(self, key: str) -> None:
+        self._stored.pop(key, None)
+        super().delete_index_struct(key)
+
+    async def adelete_index_struct(self, key: str) -> None:
+        await to_thread(self.delete_index_struct, key)
 
     async def async_add_index_struct(self, index_struct: IndexStruct) -> None:
         await to_thread(self.add_index_struct, index_struct)

@@ -6,7 +6,7 @@ metadata keys that begin with `_privrag_`, so a plain node is a plain chunk.
 
 from collections.abc import Iterator
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 from llama_index.core.schema import (
     BaseNode,
@@ -21,7 +21,7 @@ from llama_index.core.schema import (
     RelatedNodeInfo,
     TextNode,
 )
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from privrag import InvalidTypeError, InvalidValueError
 
@@ -40,6 +40,10 @@ _KEPT_APART = {"id_", "embedding", "metadata", "relationships", "text", "obj"}
 _RELATIONSHIPS = {kind.value: kind for kind in NodeRelationship}
 _OBJECT_TYPES = {kind.value: kind for kind in ObjectType}
 _SOURCE = NodeRelationship.SOURCE
+_BLANK = TextNode().__dict__
+
+_Model = TypeVar("_Model", bound=BaseModel)
+_set = object.__setattr__
 
 
 def _name(kind: type) -> str:
@@ -53,7 +57,7 @@ def _lineage(kind: type[BaseNode]) -> list[str]:
     return names[: next((n for n, name in enumerate(names, 1) if name in _BUILT_IN), None)]
 
 
-def _subclasses(kind: type[BaseNode]) -> Iterator[type[BaseNode]]:
+def _subclasses(kind: Any) -> Iterator[type[BaseNode]]:
     for child in kind.__subclasses__():
         yield child
         yield from _subclasses(child)
@@ -111,14 +115,25 @@ def _link(info: RelatedNodeInfo, metadata: dict[str, Any]) -> list[Any]:
     ]
 
 
+def _unchecked(kind: type[_Model], values: dict[str, Any]) -> _Model:
+    """Built as unpickling builds a model. The values were validated before they were stored."""
+    model = object.__new__(kind)
+    _set(model, "__dict__", values)
+    _set(model, "__pydantic_fields_set__", set(values))
+    _set(model, "__pydantic_extra__", None)
+    _set(model, "__pydantic_private__", None)
+    return model
+
+
 def _info(link: list[Any], metadata: dict[str, Any]) -> RelatedNodeInfo:
     node_id, kind, own, hash_ = link
-    return RelatedNodeInfo(
-        node_id=node_id,
-        node_type=_OBJECT_TYPES.get(kind, kind),
-        metadata=metadata if own is None else own,
-        hash=hash_,
-    )
+    values = {
+        "node_id": node_id,
+        "node_type": _OBJECT_TYPES.get(kind, kind),
+        "metadata": metadata.copy() if own is None else own,
+        "hash": hash_,
+    }
+    return _unchecked(RelatedNodeInfo, values)
 
 
 def to_chunk(node: BaseNode) -> tuple[str, dict[str, Any]]:
@@ -157,7 +172,6 @@ def to_node(id_: str, text: str, metadata: dict[str, Any]) -> BaseNode:
     metadata.pop(DOCUMENT, None)
     fields = metadata.pop(_FIELDS, None) or {}
     lineage = metadata.pop(_CLASS, None)
-    kind = _class(lineage) if lineage else TextNode
     if inner := metadata.pop(_OBJECT, None):
         fields["obj"] = to_node(*inner)
     if links := metadata.pop(_LINKS, None):
@@ -167,16 +181,27 @@ def to_node(id_: str, text: str, metadata: dict[str, Any]) -> BaseNode:
             else _info(link, metadata)
             for name, link in links.items()
         }
-    if kind is TextNode or issubclass(kind, TextNode):
+    if not lineage:
+        values = {
+            **_BLANK,
+            "id_": id_,
+            "metadata": metadata,
+            "excluded_embed_metadata_keys": [],
+            "excluded_llm_metadata_keys": [],
+            "relationships": {},
+            "text": text,
+            **fields,
+        }
+        return _unchecked(TextNode, values)
+    kind = _class(lineage)
+    if issubclass(kind, TextNode):
         fields["text"] = text
     elif text:
         fields.setdefault("text_resource", {})["text"] = text
     try:
-        node = kind(id_=id_, **fields)
+        return kind(**fields | {"id_": id_, "metadata": metadata})
     except ValidationError as error:  # its message would show the values
         names = sorted({str(problem["loc"][0]) for problem in error.errors() if problem["loc"]})
         raise InvalidTypeError(
             f"a stored node no longer fits the class {kind.__name__}: see {', '.join(names)}"
         ) from None
-    node.__dict__["metadata"] = metadata  # as it is: other writers may use any type of key
-    return node

@@ -17,6 +17,7 @@ from pydantic import PrivateAttr
 
 from llamaindex_privrag import tracked
 from llamaindex_privrag.filters import translate
+from llamaindex_privrag.included import included
 from llamaindex_privrag.nodes import DOCUMENT, to_chunk, to_node
 from privrag import Corpus, Hit, InvalidTypeError, InvalidValueError, Vault
 
@@ -104,7 +105,11 @@ class PrivRAGVectorStore(BasePydanticVectorStore):
         super().__init__(stores_text=True)
         if not isinstance(public, bool):
             raise InvalidTypeError(f"public must be True or False, not {type(public).__name__}")
-        self._scope = checked_vault(vault), public, _sources(_listed(include, "include"))
+        sources = [
+            item.client if isinstance(item, PrivRAGVectorStore) else included(item)
+            for item in _listed(include, "include")
+        ]
+        self._scope = checked_vault(vault), public, tuple(sources)
 
     @classmethod
     def class_name(cls) -> str:
@@ -201,7 +206,7 @@ class PrivRAGVectorStore(BasePydanticVectorStore):
                 return vault.search_keywords(_text(query), k, *scope)
             case VectorStoreQueryMode.HYBRID:
                 k = _first_given(query.hybrid_top_k, k)
-                mix = {} if query.alpha is None else {"alpha": query.alpha}
+                mix: dict[str, Any] = {} if query.alpha is None else {"alpha": query.alpha}
                 return vault.search_hybrid(_text(query), _embedding(query), k, *scope, exact, **mix)
         raise InvalidValueError(
             f"the query mode {getattr(query.mode, 'value', query.mode)!r} is not supported: "
@@ -251,16 +256,3 @@ class PrivRAGVectorStore(BasePydanticVectorStore):
 
     async def aquery(self, query: VectorStoreQuery, **kwargs: Any) -> VectorStoreQueryResult:
         return await to_thread(self.query, query, **kwargs)
-
-
-def _sources(include: list[Any]) -> tuple[Vault | Corpus, ...]:
-    sources = []
-    for item in include:
-        if isinstance(item, PrivRAGVectorStore):
-            item = item.client
-        if not isinstance(item, Vault | Corpus):
-            raise InvalidTypeError(
-                f"include takes groups and vector stores, not {type(item).__name__}"
-            )
-        sources.append(item)
-    return tuple(sources)

@@ -99,7 +99,7 @@ def test_a_public_id_does_not_hide_a_private_one(kb, vault, store, model):
 
 async def test_async_calls_leave_the_event_loop(store, vault, model, monkeypatch):
     context, kv = storage_context(vault), PrivRAGKVStore(vault)
-    threads = []
+    index, threads = VectorStoreIndex([], storage_context=context), []
 
     def noting(method):
         def noted(*args, **kwargs):
@@ -126,6 +126,8 @@ async def test_async_calls_leave_the_event_loop(store, vault, model, monkeypatch
     await store.adelete_nodes([first.id_])
     await store.adelete("b")
     assert [hit.text for hit in await PrivRAGRetriever(vault).aretrieve("cc")] == ["cc"]
+    await index.ainsert(Document(id_="e", text="e"))
+    assert await index.arefresh_ref_docs([Document(id_="e", text="ee")]) == [True]
     await store.aclear()
     assert await store.aget_nodes() == []
     await kv.aput("k", {"v": 1})

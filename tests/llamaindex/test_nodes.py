@@ -136,10 +136,26 @@ def test_a_class_that_this_process_lacks_falls_back_on_its_parent(store, vault):
 
 
 def test_a_class_that_changed_gives_an_error_without_the_values(store, vault):
-    vault.add(["t"], [[1]], [{"_privrag_fields": {"start_char_idx": "SECRET"}}])
-    with pytest.raises(InvalidTypeError, match="start_char_idx") as error:
+    vault.add(
+        ["t"],
+        [[1]],
+        [{"_privrag_class": ["IndexNode"], "_privrag_fields": {"index_id": ["SECRET"]}}],
+    )
+    with pytest.raises(InvalidTypeError, match="index_id") as error:
         store.get_nodes()
     assert "SECRET" not in str(error.value)
+
+
+def test_hits_share_nothing(store):
+    store.add([node("a", doc="d", n=1), node("b")])
+    wanted = store.get_nodes()
+    copies = [one.model_copy(deep=True) for one in wanted]
+    for one in store.get_nodes():
+        one.excluded_llm_metadata_keys.append("n")
+        one.relationships[NodeRelationship.NEXT] = RelatedNodeInfo(node_id="x")
+        one.metadata["n"] = 2
+    assert store.get_nodes() == wanted == copies
+    assert [TextNode.from_json(one.to_json()) for one in wanted] == wanted
 
 
 def test_reserved_keys_are_refused(store, vault):

@@ -6,6 +6,7 @@ import pytest
 from llama_index.core import (
     Document,
     SummaryIndex,
+    TreeIndex,
     VectorStoreIndex,
     load_index_from_storage,
 )
@@ -20,6 +21,16 @@ from llama_index.core.vector_stores import SimpleVectorStore
 from llamaindex_privrag import PrivRAGKVStore, PrivRAGVectorStore, storage_context
 from privrag import Area, InvalidTypeError, Key
 from tests.support.llamaindex import Words, node
+
+
+class Failing(Words):
+    def _get_text_embedding(self, text):
+        if text == "two":
+            raise ConnectionError
+        return super()._get_text_embedding(text)
+
+    async def _aget_text_embedding(self, text):
+        return self._get_text_embedding(text)
 
 
 def documents(**texts):
@@ -128,12 +139,6 @@ def test_an_erased_user_starts_afresh(kb, vault, key, scheme, model):
 
 @pytest.mark.parametrize("restarted", [False, True])
 def test_a_build_that_failed_half_way_is_finished_by_a_refresh(vault, restart, restarted):
-    class Failing(Words):
-        def _get_text_embedding(self, text):
-            if text == "two":
-                raise ConnectionError
-            return super()._get_text_embedding(text)
-
     docs, context = documents(a="one", b="two", c="three"), storage_context(vault)
     with pytest.raises(ConnectionError):
         VectorStoreIndex.from_documents(docs, context, embed_model=Failing(), insert_batch_size=1)
@@ -142,6 +147,18 @@ def test_a_build_that_failed_half_way_is_finished_by_a_refresh(vault, restart, r
         context = storage_context(vault := restart())
     VectorStoreIndex([], storage_context=context).refresh_ref_docs(docs)
     assert texts(vault) == ["one", "three", "two"]
+
+
+@pytest.mark.parametrize("strategy", ["upserts", "duplicates_only"])
+async def test_a_pipeline_that_failed_is_finished_by_the_next_run(vault, restart, model, strategy):
+    docs = documents(a="one", b="two")
+    with pytest.raises(ConnectionError):
+        pipeline(vault, Failing(), strategy).run(documents=docs)
+    with pytest.raises(ConnectionError):
+        await pipeline(vault, Failing(), strategy).arun(documents=docs)
+    vault = restart()
+    pipeline(vault, model, strategy).run(documents=docs)
+    assert texts(vault) == ["one", "two"]
 
 
 def test_a_hash_set_by_hand_is_durable(vault, restart):
@@ -153,13 +170,14 @@ def test_a_hash_set_by_hand_is_durable(vault, restart):
     )
 
 
-def test_a_build_takes_two_area_writes_and_a_load_none(vault, monkeypatch):
+@pytest.mark.parametrize(("override", "wanted"), [(False, 2), (True, 5)])
+def test_a_build_takes_few_area_writes_and_a_load_none(vault, monkeypatch, override, wanted):
     writes, put = [], Area.put
     monkeypatch.setattr(Area, "put", lambda area, items: writes.append(put(area, items)))
     docs = documents(**{f"d{n}": f"text {n}" for n in range(50)})
-    VectorStoreIndex.from_documents(docs, storage_context(vault))
+    VectorStoreIndex.from_documents(docs, storage_context(vault), store_nodes_override=override)
     assert not any(loaded(vault).refresh_ref_docs(docs))
-    assert len(writes) == 2
+    assert len(writes) == wanted
 
 
 @pytest.mark.parametrize("override", [False, True])
@@ -184,6 +202,16 @@ def test_tracked_nodes_do_not_hide_the_rest(kb, vault, restart, model, override)
 
     check(built)
     check(loaded(restart()))
+
+
+def test_a_tree_index_reads_the_nodes_it_has_just_added(vault, restart):
+    docs = documents(**{f"d{n}": f"text {n}" for n in range(5)})
+    built = TreeIndex.from_documents(docs, storage_context(vault), num_children=2)
+    built.set_index_id("tree")
+    built.set_index_id("tree")
+    tree = loaded(restart())
+    assert tree.index_id == "tree"
+    assert set(tree.docstore.docs) == set(tree.index_struct.all_nodes.values())
 
 
 def test_other_kinds_of_index(vault, restart):

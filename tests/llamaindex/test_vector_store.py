@@ -210,7 +210,8 @@ def test_keyword_and_hybrid_modes(kb, store):
     hybrid = {"mode": "hybrid", "query_str": "RX4471"}
     assert ask(store, k=1, alpha=1, **hybrid).ids == ["near"]
     assert ask(store, k=1, alpha=0, **hybrid).ids == ["code"]
-    assert set(ask(store, hybrid_top_k=2, alpha=0.5, **hybrid).ids) == {"near", "code"}
+    assert ask(store, **hybrid).ids == ["code", "leaflet", "near"]
+    assert ask(store, hybrid_top_k=2, **hybrid).ids == ["code", "leaflet"]
 
 
 def test_the_vault_shows_nowhere_and_survives_copies(filled):

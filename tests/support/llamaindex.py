@@ -3,6 +3,7 @@
 import re
 import zlib
 
+from langchain_core.embeddings import Embeddings
 from llama_index.core.base.embeddings.base import BaseEmbedding
 from llama_index.core.schema import NodeRelationship, RelatedNodeInfo, TextNode
 from llama_index.core.vector_stores import MetadataFilter, MetadataFilters, VectorStoreQuery
@@ -32,6 +33,16 @@ class Words(BaseEmbedding):
 
     async def _aget_query_embedding(self, query):
         return self._vector(query, "async")
+
+
+class ForLangChain(Embeddings):
+    """The same vectors as `Words`."""
+
+    def embed_documents(self, texts):
+        return Words().get_text_embedding_batch(texts)
+
+    def embed_query(self, text):
+        return Words().get_query_embedding(text)
 
 
 def node(id_, vector=(1, 0, 0), text=None, doc=None, **metadata):
