@@ -29,6 +29,7 @@ with requires_extra("cli"):
 FILE_BYTES = 128 << 20
 _PDF_LIMITS = PdfLimits(max_total_chars=20_000_000, max_output_chars=20_000_000)
 _OVERLAP = 32
+_SECTION = re.compile(r".{1,20000}(?:\Z|\n\n)|.{1,20000}\s|.{1,20000}", re.DOTALL)
 _CHARACTERS_PER_TOKEN = 16
 
 # The suffix decides. Left to sniff the content, markitdown would also unpack archives, and send
@@ -112,6 +113,8 @@ def read(path: Path) -> str:
     except OSError as error:
         raise Unreadable(error.strerror) from None
     text = "\n".join(line.rstrip() for line in text.lstrip("\ufeff").splitlines())
+    # The splitter takes quadratic time on a run of empty lines.
+    text = re.sub(r"\n{3,}", "\n\n", text)
     if not text.strip():
         scan = ": if it is a scan, run OCR on it first" if path.suffix.lower() == ".pdf" else ""
         raise Unreadable(f"it has no text{scan}")
@@ -129,4 +132,7 @@ def split(text: str, embedder: LocalEmbedder) -> list[str]:
         floor = len(piece) // _CHARACTERS_PER_TOKEN
         return floor if floor > MAX_TOKENS else max(floor, embedder.count_tokens(piece))
 
-    return TextSplitter.from_callback(size, MAX_TOKENS, _OVERLAP).chunks(text)
+    # Sections first, or a text with no full stop is searched for one from every piece.
+    sections = _SECTION.findall(text)
+    splitter = TextSplitter.from_callback(size, MAX_TOKENS, _OVERLAP)
+    return [piece for section in sections for piece in splitter.chunks(section)]
