@@ -74,7 +74,7 @@ class Keywords:
     def nbytes(self) -> int:
         """An estimate: tantivy does not report its size."""
         average = self._characters_ever // max(self._next_key, 1)
-        committed = self._committed.held * (24 + average * 3 // 4) if self._committed else 0
+        committed = self._committed.held * (24 + average // 2) if self._committed else 0
         recent = self._recent.nbytes + len(self._recent.texts) * (128 + average)
         return committed + recent + self._key_of.nbytes + 2 * self._row_of.nbytes
 

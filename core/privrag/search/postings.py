@@ -19,7 +19,7 @@ Scores: TypeAlias = NDArray[np.float64]
 
 K1, _B = 1.2, 0.75  # tantivy's own
 _TEXTS_PER_THREAD = 4096
-_HEAP_BYTES = 96 << 20
+_HEAP_BYTES = 48 << 20
 
 _SCHEMA = (
     tantivy.SchemaBuilder()
