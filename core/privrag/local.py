@@ -71,7 +71,7 @@ class LocalEmbedder:
         cache = Path(chosen or platformdirs.user_cache_path("privrag") / "models").expanduser()
         folder = _fetch(cache)
         try:
-            self._model: Any = TextEmbedding(
+            model: Any = TextEmbedding(
                 _ALIAS, str(cache), cuda=False, specific_model_path=str(folder)
             )
         except Exception as error:
@@ -79,7 +79,7 @@ class LocalEmbedder:
                 f"the embedding model in {folder.parents[1]} does not load "
                 f"({type(error).__name__}): delete that folder to download it again"
             ) from error
-        tokenizer = self._model.model.tokenizer
+        self._model, tokenizer = model, model.model.tokenizer
         self._counter = copy(tokenizer)
         self._counter.no_truncation()
         self._counter.no_padding()

@@ -84,6 +84,10 @@ def test_text_as_people_save_it(tmp_path, encoding, newline):
     assert documents.read(path) == text
 
 
+def test_a_decimal_comma_stays_in_its_number(tmp_path):
+    assert documents.read(write(tmp_path / "a.csv", "drug;mg\r\nx;2,5\r\n")) == "drug;mg\nx;2,5"
+
+
 def test_an_accent_far_into_a_file(tmp_path):
     text = "Plain words. " * 10_000 + "Café."
     assert documents.read(write(tmp_path / "a.txt", text)) == text
@@ -204,6 +208,13 @@ def test_another_models_vectors_are_refused(cli, kb, alice, where, dimension):
     assert alice.count() + kb.public.count() == 2
     foreign.clear()
     cli.ok("add", "--user", "alice", "a.txt")
+
+
+def test_a_closely_related_model_is_refused(cli, alice, embedder):
+    own, other = embedder.embed(["Text.", "Volcanoes"])
+    other -= (other @ own) * own
+    alice.add(["Text."], [0.8 * own + 0.6 * other / np.linalg.norm(other)])
+    assert "another embedding model" in cli.error("search", "--user", "alice", "text")
 
 
 def test_a_vault_that_llamaindex_filled_with_this_model_is_accepted(cli, alice, embedder):

@@ -33,14 +33,14 @@ _SECTION = re.compile(r".{1,20000}(?:\Z|\n\n)|.{1,20000}\s|.{1,20000}", re.DOTAL
 _CHARACTERS_PER_TOKEN = 16
 
 # The suffix decides. Left to sniff the content, markitdown would also unpack archives, and send
-# audio to a transcription service.
+# audio to a transcription service. A CSV file stays as typed: its table converter cuts at every
+# comma, also the one in "dose;2,5".
 _CONVERTERS: dict[str, Callable[..., DocumentConverterResult]] = {
     ".pdf": partial(converters.PdfConverter().convert, pdf_limits=_PDF_LIMITS),
-    ".docx": converters.DocxConverter().convert,
-    ".csv": converters.CsvConverter().convert,
+    ".docx": converters.DocxConverter().convert,  # type: ignore[no-untyped-call]
     **dict.fromkeys((".html", ".htm", ".xhtml"), converters.HtmlConverter().convert),
     **dict.fromkeys(
-        (".md", ".markdown", ".txt", ".text", ".rst", ".tsv"),
+        (".md", ".markdown", ".txt", ".text", ".rst", ".csv", ".tsv"),
         converters.PlainTextConverter().convert,
     ),
 }

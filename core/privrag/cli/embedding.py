@@ -7,18 +7,25 @@ from privrag.cli.terminal import Failure
 from privrag.local import DIMENSION, MODEL, LocalEmbedder
 
 _SAMPLE = 8
-_SAME_TEXT = 0.95
-# LlamaIndex embeds a node's metadata together with its text, so its vectors match less closely.
-_SAME_NODE = 0.7
+# Close relatives of the model, such as multi-qa-MiniLM, give cosines of up to 0.8 to its vectors.
+_SAME = 0.9
+
+
+def _as_node(chunk: Chunk) -> str:
+    """The text as LlamaIndex embeds it: below the metadata that the node does not exclude."""
+    excluded = chunk.metadata.get("_privrag_fields", {}).get("excluded_embed_metadata_keys", ())
+    lines = [
+        f"{key}: {value}"
+        for key, value in chunk.metadata.items()
+        if key not in excluded and not str(key).startswith("_privrag_")
+    ]
+    return "\n".join([*lines, chunk.text])
 
 
 def _made_by(embedder: LocalEmbedder, chunk: Chunk) -> bool:
-    texts, bar = [chunk.text], _SAME_TEXT
-    own = {k: v for k, v in chunk.metadata.items() if not str(k).startswith("_privrag_")}
-    if len(own) < len(chunk.metadata):
-        lines = "\n".join(f"{key}: {value}" for key, value in own.items())
-        texts, bar = [chunk.text, f"{lines}\n\n{chunk.text}"], _SAME_NODE
-    return bool((embedder.embed(texts) @ chunk.vector).max() > bar * np.linalg.norm(chunk.vector))
+    bar = _SAME * np.linalg.norm(chunk.vector)
+    texts = chunk.text, _as_node(chunk)
+    return any(embedder.embed([text])[0] @ chunk.vector > bar for text in texts)
 
 
 def check_model(embedder: LocalEmbedder, *vaults: Vault) -> None:
