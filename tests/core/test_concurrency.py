@@ -2,13 +2,14 @@
 
 import random
 import sys
+import time
 from contextlib import nullcontext
 
 import pytest
 
 from privrag import ClosedError, InvalidValueError, KnowledgeBase
 from tests.support.notes import add, held, nearest, numbered, vector
-from tests.support.workers import FORK, Pause, Process, Thread, results, rounds
+from tests.support.workers import FORK, PATIENCE, Pause, Process, Thread, results, rounds
 
 pytestmark = pytest.mark.usefixtures("small_pages")
 
@@ -67,15 +68,16 @@ def test_no_update_is_lost_and_every_confirmed_write_is_seen(vault, start):
 
 
 def test_no_writer_starves(vault, start):
-    """No writer ever pauses, yet each has its share before any has twenty times that."""
-    share, done = rounds(15), FORK.RawArray("i", 4)
-    begun = FORK.RawArray("i", 4)
+    """No writer ever pauses, yet each has its share before any has six times that."""
+    share, done = rounds(5), FORK.RawArray("i", 4)
+    all_ready = FORK.Barrier(4)
 
     def work(own, number):
-        while min(done) < share and max(done) < 20 * share:
-            add(own, f"w{number}")
-            begun[number] = 1
-            done[number] += all(begun)
+        all_ready.wait(PATIENCE)
+        while min(done) < share and max(done) < 6 * share:
+            # The filter keeps the lock taken nearly all the time, however fast the disk is.
+            own.add(["text"], [vector("a")], ids=["a"], replace=lambda _: time.sleep(0.03))
+            done[number] += 1
 
     results(start(work, number) for number in range(4))
     assert min(done) >= share, list(done)

@@ -1,9 +1,12 @@
 """A knowledge base that is open across a fork works on in the parent and in the child."""
 
 import gc
+import os
+import signal
 import subprocess
 import sys
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -94,6 +97,27 @@ def test_fork_while_other_threads_work(kb, vault, url, master, key):
     results(threads)
     assert held(vault) == {"first", "busy", *children}
     vault.verify()
+
+
+def test_a_child_does_not_keep_a_killed_parents_lock(vault, url, master, key):
+    child, writing = FORK.RawValue("i"), FORK.Event()
+
+    def parent():
+        add(own := KnowledgeBase.open(url, master).unlock("alice", key), "a")
+        if (pid := os.fork()) == 0:
+            time.sleep(2 * PATIENCE)
+            os._exit(0)
+        child.value = pid
+        own.delete(filter=lambda metadata: writing.set() or time.sleep(PATIENCE))
+
+    process = Process(parent)
+    assert writing.wait(PATIENCE)
+    try:
+        process.kill()
+        Thread(add, vault, "b").result()
+    finally:
+        os.kill(child.value, signal.SIGKILL)
+    assert held(vault) == {"a", "b"}
 
 
 def test_the_idle_timeout_runs_on_in_the_child(url, master, key):
