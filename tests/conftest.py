@@ -9,6 +9,7 @@ from tests.support.postgres import Postgres, find_binaries
 
 os.environ |= {"ORT_DISABLE_TELEMETRY": "1", "ANONYMIZED_TELEMETRY": "False"}
 os.environ |= {"HF_HUB_DISABLE_TELEMETRY": "1", "LANGSMITH_TRACING": "false"}
+os.environ |= {"AWS_EC2_METADATA_DISABLED": "true"}
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

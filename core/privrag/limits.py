@@ -15,3 +15,5 @@ QUERY_LENGTH = 100_000
 CREDENTIALS = 32
 MEMBERS = 10_000
 AREAS = 1_000
+RECORDS = 50_000_000
+"""Chunks in one vault, or entries in one area."""

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from privrag import codec
+from privrag import codec, limits
 from privrag.crypto import sealing
 from privrag.engine.directory import Entry
 from privrag.errors import IntegrityError
@@ -12,6 +12,7 @@ from privrag.schemes import SCHEMES, Scheme
 CHUNKS = ""
 """The name of the area that holds a vault's chunks."""
 NO_PAST = bytes(32)
+_VECTOR_BYTES_PER_PAGE = 1 << 20
 
 
 class AreaHead(NamedTuple):
@@ -72,6 +73,17 @@ def seal_head(entry: Entry, head: Head, key: bytes) -> tuple[Snapshot, bytes]:
     return Snapshot(entry, head, sealing.tag_of(box), key), box
 
 
+def _well_formed(head: Head, scheme: type[Scheme]) -> bool:
+    """Any writer of a group can seal a head, so bound what memory will be set aside for."""
+    return list(map(type, head)) == [int, bytes, bytes, dict, list, list] and all(
+        list(map(type, (name, *area))) == [str, bytes, int, int, int, bytes, bytes]
+        and (0 < area.dimension <= limits.DIMENSION if name == CHUNKS else area.dimension == 0)
+        and 0 < area.records <= min(area.next_serial, limits.RECORDS)
+        and area.records * 4 * area.dimension <= scheme.count(area.listing) * _VECTOR_BYTES_PER_PAGE
+        for name, area in head.areas.items()
+    )
+
+
 def open_head(entry: Entry, box: bytes | None, tag: bytes | None, key: bytes) -> Snapshot:
     if box is None or tag != sealing.tag_of(box):
         raise IntegrityError("the vault's head is missing or was altered")
@@ -80,8 +92,11 @@ def open_head(entry: Entry, box: bytes | None, tag: bytes | None, key: bytes) ->
         values = codec.unpack(encoded)
         values["areas"] = {name: AreaHead(*area) for name, area in values["areas"].items()}
         head = Head(**values)
-    except (ValueError, TypeError, LookupError, AttributeError):
-        raise IntegrityError("the vault's head is malformed") from None
+        well_formed = _well_formed(head, SCHEMES[entry.scheme])
+    except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError):
+        well_formed = False
+    if not well_formed:
+        raise IntegrityError("the vault's head is malformed")
     if head.entry != entry.digest:
         raise IntegrityError("the vault's head and its directory entry do not belong together")
     return Snapshot(entry, head, sealing.tag_of(box), key)

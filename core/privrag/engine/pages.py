@@ -102,10 +102,10 @@ def open_page(scheme: Scheme, dimension: int, place: Place, stored: StoredPage) 
     return Page(place, stored, serials, ends, texts), vectors
 
 
-class Arrivals:
+class _Arrivals:
     """Stored pages by address, from a stream that mostly comes in the order they are asked for."""
 
-    def __init__(self, stream: Iterable[StoredPage], at_most: int = 1 << 30) -> None:
+    def __init__(self, stream: Iterable[StoredPage], at_most: int) -> None:
         self._stream = islice(stream, at_most + 1)  # one too many is enough to notice
         self._early: dict[bytes, StoredPage] = {}
 
@@ -141,7 +141,7 @@ def read_stream(
     scheme: Scheme, area: AreaHead, known: Mapping[bytes, Page], stream: Iterable[StoredPage]
 ) -> Iterator[Opened]:
     """`read_pages`, from a stream of every page that is new or rewritten."""
-    arrivals = Arrivals(stream, scheme.count(area.listing))
+    arrivals = _Arrivals(stream, scheme.count(area.listing))
     return read_pages(scheme, area, known, arrivals.take, arrivals.rest)
 
 

@@ -154,5 +154,7 @@ def _check_fit(area: AreaHead | None, added: Batch | None, other_areas: int) -> 
             f"the new vectors have {added.vectors.shape[1]} dimensions, but the vault holds "
             f"vectors of {area.dimension}: use one embedding model throughout"
         )
+    if added and len(added.ids) + (area.records if area else 0) > limits.RECORDS:
+        raise InvalidValueError(f"a vault or an area may hold at most {limits.RECORDS} records")
     if added and not area and not added.vectors.shape[1] and other_areas >= limits.AREAS:
         raise InvalidValueError(f"a vault may have at most {limits.AREAS} areas")

@@ -60,12 +60,34 @@ class Table:
         return self._page_of[row], self._slot_of.item(row)
 
     def record(self, row: int) -> Record:
-        record: Record = codec.unpack(self._page_of[row].record(self._slot_of.item(row)))
-        return record
+        return self._decode(self._page_of[row].record(self._slot_of.item(row)))
+
+    def _decode(self, data: memoryview) -> Record:
+        """A MAC shows only that a holder of the key wrote this, and a group has many."""
+        try:
+            record: Record = codec.unpack(data)
+            if not self.area.dimension:
+                key, _ = record
+                if type(key) is str:
+                    return record
+            else:
+                id_, text, metadata = record
+                if type(id_) is type(text) is str and type(metadata) is dict:
+                    return record
+        except (
+            ValueError,
+            TypeError,
+            LookupError,
+            ArithmeticError,
+            AttributeError,
+            RecursionError,
+        ):
+            pass  # such an error may quote the record
+        raise IntegrityError("a stored record is malformed")
 
     def scan(self) -> Iterator[tuple[Rows, list[Record]]]:
         for page in self.pages.values():
-            yield page.rows, list(map(codec.unpack, page.records()))
+            yield page.rows, list(map(self._decode, page.records()))
 
     def rows_by_id(self) -> Mapping[str, int]:
         with self._mapping:
@@ -140,7 +162,7 @@ class Table:
 
         def records() -> list[Record]:
             if not decoded:
-                decoded.extend([codec.unpack(page.record(slot)) for slot in slots.tolist()])
+                decoded.extend([self._decode(page.record(slot)) for slot in slots.tolist()])
             return decoded
 
         rows = self.index.add(vectors, records)

@@ -43,8 +43,9 @@ class Scheme(ABC):
     def listing(self, addresses: Iterable[bytes]) -> bytes:
         """What the head must hold for these pages to be found again."""
 
+    @staticmethod
     @abstractmethod
-    def count(self, listing: bytes) -> int:
+    def count(listing: bytes) -> int:
         """The number of pages."""
 
     @abstractmethod

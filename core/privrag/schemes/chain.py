@@ -34,7 +34,8 @@ class Chain(Scheme):
     def listing(self, addresses: Iterable[bytes]) -> bytes:
         return len(list(addresses)).to_bytes(4)
 
-    def count(self, listing: bytes) -> int:
+    @staticmethod
+    def count(listing: bytes) -> int:
         return int.from_bytes(listing)
 
     def dropped(self, listing: bytes, known: Collection[bytes]) -> set[bytes]:

@@ -26,7 +26,8 @@ class Records(Scheme):
     def listing(self, addresses: Iterable[bytes]) -> bytes:
         return b"".join(addresses)
 
-    def count(self, listing: bytes) -> int:
+    @staticmethod
+    def count(listing: bytes) -> int:
         return len(listing) // 16
 
     def dropped(self, listing: bytes, known: Collection[bytes]) -> set[bytes]:

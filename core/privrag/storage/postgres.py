@@ -1,10 +1,12 @@
 """The PostgreSQL engine, on psycopg 3 and its pool."""
 
+import os
 import re
 import threading
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, TypeAlias
+from weakref import WeakSet
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
@@ -72,6 +74,7 @@ class PostgreSQL(Database):
             "cursor_factory": psycopg.RawCursor,
         }
         self._pools: dict[bool, _Pool] = {}
+        self._connections: WeakSet[_Connection] = WeakSet()
         self._starting = threading.Lock()
         try:
             # A pool would retry in silence until it timed out, so report a bad URL from here.
@@ -98,6 +101,7 @@ class PostgreSQL(Database):
                         timeout=_WAIT_SECONDS,
                         reconnect_timeout=4,
                         num_workers=1,
+                        configure=self._connections.add,
                         open=True,
                     )
         return self._pools[slow]
@@ -159,4 +163,9 @@ class PostgreSQL(Database):
 
     def after_fork_in_child(self) -> None:
         _inherited.extend(self._pools.values())
-        self._pools = {}
+        # Let go of the sockets in silence. Held open, they would keep a dead parent's locks alive.
+        with open(os.devnull) as nothing:
+            for connection in self._connections:
+                if not connection.closed:
+                    os.dup2(nothing.fileno(), connection.fileno(), inheritable=False)
+        self._pools, self._connections = {}, WeakSet()
