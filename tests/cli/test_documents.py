@@ -2,7 +2,7 @@ import json
 import os
 import re
 import zipfile
-from dataclasses import fields
+from dataclasses import fields, replace
 from datetime import date
 from pathlib import Path
 
@@ -24,7 +24,12 @@ def write(name, content):
 
 
 def pdf(text, trailer=""):
-    stream = f"BT /F1 12 Tf 72 720 Td ({text}) Tj ET"
+    return drawn([(72, 720, text)], trailer)
+
+
+def drawn(pieces, trailer=""):
+    """A page with each (x, y, text), stored in that order."""
+    stream = "\n".join(f"BT /F1 12 Tf {x} {y} Td ({text}) Tj ET" for x, y, text in pieces)
     font = "<</Type/Font/Subtype/Type1/BaseFont/Helvetica>>"
     objects = [
         "<</Type/Catalog/Pages 2 0 R>>",
@@ -82,6 +87,38 @@ def test_text_as_people_save_it(tmp_path, encoding, newline):
     text = "The café opens at nine, and the naïve waiter is late.\n\nIt closes at five."
     path = write(tmp_path / "a.txt", text.replace("\n", newline).encode(encoding))
     assert documents.read(path) == text
+
+
+def test_a_pdf_is_read_by_columns_and_its_table_by_rows(tmp_path):
+    left, right = ([f"{side} column, line {n}" for n in range(9)] for side in ("Left", "Right"))
+    rows = [["Drug", "Dose", "Time"], ["Aspirin", "75", "noon"], ["Insulin", "12", "night"]]
+    pieces = [
+        (x, 720 - 14 * n, line)
+        for x, column in ((72, left), (320, right))
+        for n, line in enumerate(column)
+    ]
+    for n, row in enumerate(rows):
+        pieces += [(72 + 150 * place, 500 - 14 * n, cell) for place, cell in enumerate(row)]
+    text = documents.read(write(tmp_path / "a.pdf", drawn(pieces)))
+    assert text.splitlines() == [*left, *right, "", *map(" ".join, rows)]
+
+
+def test_an_indent_in_a_pdf_starts_a_paragraph_only_after_a_sentence(tmp_path):
+    pieces = [(72, 720, "One."), (72, 706, "Two."), (84, 692, "Three"), (96, 678, "hangs.")]
+    assert documents.read(write(tmp_path / "a.pdf", drawn(pieces))) == "One.\nTwo.\n\nThree\nhangs."
+
+
+def test_a_narrow_gap_in_a_pdf_parts_two_words(tmp_path):
+    pieces = [(72, 720, "no"), (88, 720, "dose")]  # "no" is 13.3 points wide
+    assert documents.read(write(tmp_path / "a.pdf", drawn(pieces))) == "no dose"
+
+
+@pytest.mark.parametrize("limit", ["max_chars_per_page", "max_total_chars", "max_output_chars"])
+def test_a_pdf_past_a_limit_is_refused(tmp_path, monkeypatch, limit):
+    monkeypatch.setattr(documents.pdf, "LIMITS", replace(documents.pdf.LIMITS, **{limit: 10}))
+    assert documents.read(write(tmp_path / "a.pdf", pdf("x" * 10))) == "x" * 10
+    with pytest.raises(documents.Unreadable, match="too large"):
+        documents.read(write(tmp_path / "a.pdf", pdf("x" * 11)))
 
 
 def test_a_decimal_comma_stays_in_its_number(tmp_path):

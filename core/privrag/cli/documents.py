@@ -3,8 +3,7 @@
 import os
 import re
 import unicodedata
-from collections.abc import Callable, Iterable
-from functools import partial
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,18 +15,12 @@ with requires_extra("cli"):
     from privrag.local import MAX_TOKENS, LocalEmbedder
 
     # isort: split
-    from markitdown import (
-        DocumentConverterResult,
-        PdfLimits,
-        ResourceLimitExceeded,
-        StreamInfo,
-        converters,
-    )
-    from pdfminer.pdfdocument import PDFEncryptionError
+    from markitdown import DocumentConverter, ResourceLimitExceeded, StreamInfo, converters
     from semantic_text_splitter import TextSplitter
 
+    from privrag.cli import pdf
+
 FILE_BYTES = 128 << 20
-_PDF_LIMITS = PdfLimits(max_total_chars=20_000_000, max_output_chars=20_000_000)
 _OVERLAP = 32
 _SECTION = re.compile(r".{1,20000}(?:\Z|\n\n)|.{1,20000}\s|.{1,20000}", re.DOTALL)
 _CHARACTERS_PER_TOKEN = 16
@@ -35,13 +28,13 @@ _CHARACTERS_PER_TOKEN = 16
 # The suffix decides. Left to sniff the content, markitdown would also unpack archives, and send
 # audio to a transcription service. A CSV file stays as typed: its table converter cuts at every
 # comma, also the one in "dose;2,5".
-_CONVERTERS: dict[str, Callable[..., DocumentConverterResult]] = {
-    ".pdf": partial(converters.PdfConverter().convert, pdf_limits=_PDF_LIMITS),
-    ".docx": converters.DocxConverter().convert,  # type: ignore[no-untyped-call]
-    **dict.fromkeys((".html", ".htm", ".xhtml"), converters.HtmlConverter().convert),
+_CONVERTERS: dict[str, DocumentConverter] = {
+    ".pdf": pdf.PdfConverter(),
+    ".docx": converters.DocxConverter(),  # type: ignore[no-untyped-call]
+    **dict.fromkeys((".html", ".htm", ".xhtml"), converters.HtmlConverter()),
     **dict.fromkeys(
         (".md", ".markdown", ".txt", ".text", ".rst", ".csv", ".tsv"),
-        converters.PlainTextConverter().convert,
+        converters.PlainTextConverter(),
     ),
 }
 _LIGATURES = re.compile("[\ufb00-\ufb06]")
@@ -96,12 +89,12 @@ def _convert(path: Path) -> str:
         raise Unreadable(f"it is larger than {FILE_BYTES >> 20} MiB")
     with path.open("rb") as stream:
         try:
-            return _CONVERTERS[suffix](stream, StreamInfo(extension=suffix)).markdown
-        except PDFEncryptionError:
-            raise Unreadable("it is encrypted: save a copy without the password") from None
+            return _CONVERTERS[suffix].convert(stream, StreamInfo(extension=suffix)).markdown
         except ResourceLimitExceeded as error:
             raise Unreadable(f"it is too large to convert ({error})") from None
         except Exception as error:
+            if pdf.is_locked(error):
+                raise Unreadable("it is encrypted: save a copy without the password") from None
             raise Unreadable(
                 f"it is damaged, locked or not a {suffix} file ({type(error).__name__})"
             ) from None
@@ -120,7 +113,7 @@ def read(path: Path) -> str:
         raise Unreadable(f"it has no text{scan}")
     if KEY_TEXT.search(text):
         raise Unreadable("it holds a privrag key, which searches would give away")
-    # Typeset PDFs join "fi" into one character, which the model does not know.
+    # Typeset text joins "fi" into one character, which the model does not know.
     return _LIGATURES.sub(lambda found: unicodedata.normalize("NFKC", found[0]), text)
 
 
