@@ -4,12 +4,14 @@ import os
 import re
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
 import pexpect
 import pytest
 
 from privrag import KnowledgeBase, Passphrase
+from privrag.cli.commands import run
 
 PAGE = Path(__file__).parents[2] / "docs" / "cli.md"
 
@@ -65,6 +67,11 @@ def test_help_loads_nothing_heavy():
     )
     assert "keygen" in result.stdout
     assert result.stdout.endswith("set()\n")
+
+
+def test_the_version_is_printed(capsys):
+    assert run(["--version"]) == 0
+    assert capsys.readouterr().out == f"privrag {version('privrag')}\n"
 
 
 def test_a_missing_extra_is_named():

@@ -11,7 +11,7 @@ import privrag
 from privrag.cli import terminal, users
 from privrag.cli.opening import MASTER, USER, chosen_vault, knowledge_base, location
 from privrag.cli.options import KeyFile, MasterKeyFile, Paths, Public, User, Yes, command_group
-from privrag.cli.terminal import Failure, counted
+from privrag.cli.terminal import Failure, Misuse, counted
 
 app = command_group(
     "Encrypted, per-user search over documents.\n\n"
@@ -19,6 +19,23 @@ app = command_group(
     "key files, or from PRIVRAG_MASTER_KEY and PRIVRAG_KEY; without one, a passphrase is asked for."
 )
 app.add_typer(users.app, name="user")
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        terminal.say(f"privrag {version('privrag')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, Option("--version", callback=_show_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
 
 
 @app.command()
@@ -107,7 +124,7 @@ def search(
     """Search a user's vault and the public corpus."""
     text = " ".join(question)
     if not text.strip():
-        raise typer.BadParameter("the question is empty")
+        raise Misuse("the question is empty")
     with chosen_vault(user, public, key_file, master_key_file) as (kb, vault):
         from privrag.cli.embedding import check_model
         from privrag.local import LocalEmbedder

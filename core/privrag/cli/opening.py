@@ -10,7 +10,7 @@ from typing import NamedTuple
 import typer
 
 import privrag
-from privrag.cli.terminal import Failure
+from privrag.cli.terminal import Failure, Misuse
 
 
 class Secret(NamedTuple):
@@ -72,6 +72,6 @@ def chosen_vault(
 ) -> "Iterator[tuple[privrag.KnowledgeBase, privrag.Vault]]":
     """The vault that `--user` or `--public` names."""
     if public == (user is not None):
-        raise typer.BadParameter("give either --user NAME or --public")
+        raise Misuse("give either --user NAME or --public")
     with knowledge_base(master_key_file) as kb:
         yield kb, kb.public if user is None else kb.unlock(user, USER.read(key_file))

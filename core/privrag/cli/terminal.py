@@ -24,6 +24,10 @@ class Failure(typer.TyperException):
     """Ends the command, with its message as the one line of error."""
 
 
+class Misuse(Failure):
+    exit_code = 2
+
+
 def _write(line: str, stream: TextIO) -> None:
     visible = _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], line)
     encoding = stream.encoding or "utf-8"
