@@ -10,6 +10,7 @@ from typing import TypedDict
 
 import pytest
 from langchain.agents import create_agent
+from langchain_classic.chains import RetrievalQA
 from langchain_classic.retrievers import (
     ContextualCompressionRetriever,
     EnsembleRetriever,
@@ -147,18 +148,48 @@ async def test_a_call_without_an_unlocked_vault_raises(configs, kb, vault):
         RETRIEVER.invoke("x", {"configurable": {"vault": vault}})
 
 
-def test_wrappers_that_drop_the_config_raise_until_wrapped(configs):
-    for wrapper in (
-        MultiQueryRetriever.from_llm(RETRIEVER, FakeListLLM(responses=["one\ntwo"])),
-        ContextualCompressionRetriever(
-            base_retriever=RETRIEVER, base_compressor=EmbeddingsFilter(embeddings=Words())
-        ),
-    ):
-        with pytest.raises(InvalidValueError, match="RunnableLambda"):
-            wrapper.invoke("x", configs[1])
-        found = RunnableLambda(wrapper.invoke).batch(["x", "x"], configs[1:3])
-        assert list(map(owners, found)) == [{1}, {2}]
-    assert owners(EnsembleRetriever(retrievers=[RETRIEVER]).invoke("x", configs[3])) == {3}
+WRAPPERS = [
+    MultiQueryRetriever.from_llm(RETRIEVER, FakeListLLM(responses=["one\ntwo"])),
+    ContextualCompressionRetriever(
+        base_retriever=RETRIEVER, base_compressor=EmbeddingsFilter(embeddings=Words())
+    ),
+]
+
+
+@pytest.mark.parametrize("wrapper", WRAPPERS, ids=["multi-query", "compression"])
+async def test_a_wrapper_inside_another_users_run_keeps_its_own_vault(wrapper, configs):
+    def both(question):
+        return wrapper.invoke(question, configs[2]), wrapper.invoke(question)
+
+    async def aboth(question):
+        return await wrapper.ainvoke(question, configs[2]), await wrapper.ainvoke(question)
+
+    outer = RunnableLambda(both, aboth)
+    for found in (outer.invoke("x", configs[1]), await outer.ainvoke("x", configs[1])):
+        assert list(map(owners, found)) == [{2}, {1}]
+    with pytest.raises(InvalidValueError, match="no vault"):
+        nobody = {"configurable": {"vault": None}}
+        RunnableLambda(lambda question: wrapper.invoke(question, nobody)).invoke("x", configs[1])
+
+
+async def test_wrappers_get_the_vault_of_each_call_and_keep_none(configs):
+    for wrapper in (*WRAPPERS, EnsembleRetriever(retrievers=[RETRIEVER])):
+        for runnable in (wrapper, wrapper | RunnableLambda(str)):
+            asked = ["x", "x"], configs[1:3]
+            streamed = [list(runnable.stream("x", config)) for config in configs[1:3]]
+            for found in (runnable.batch(*asked), await runnable.abatch(*asked), streamed):
+                assert list(map(owners, found)) == [{1}, {2}]
+            with pytest.raises(InvalidValueError, match="no vault"):
+                runnable.invoke("x")
+
+
+@pytest.mark.filterwarnings("ignore:.*RetrievalQA")
+def test_a_legacy_chain_raises_until_wrapped(configs):
+    model = FakeListLLM(responses=["answer"])
+    chain = RetrievalQA.from_chain_type(model, retriever=RETRIEVER, return_source_documents=True)
+    with pytest.raises(InvalidValueError, match="RunnableLambda"):
+        chain.invoke("x", configs[1])
+    assert owners(RunnableLambda(chain.invoke).invoke("x", configs[1])) == {1}
 
 
 def test_fields_and_groups(vault, kb):
