@@ -6,7 +6,8 @@ from llama_index.core import StorageContext
 from llama_index.core.graph_stores import SimpleGraphStore, SimplePropertyGraphStore
 from llama_index.core.vector_stores import SimpleVectorStore
 
-from llamaindex_privrag.docstore import Docstore, IndexStore
+from llamaindex_privrag.docstore import Docstore
+from llamaindex_privrag.index_store import IndexStore
 from llamaindex_privrag.vector_store import Include, PrivRAGVectorStore
 from privrag import Area, Vault
 

@@ -1,4 +1,4 @@
-"""A docstore and an index store that stay true to the vault's nodes.
+"""A docstore that stays true to the vault's nodes.
 
 `refresh_ref_docs` and `IngestionPipeline` skip a document whose hash is in the docstore. But
 LlamaIndex records a hash before the nodes exist, and leaves it when they are deleted. Here a hash
@@ -10,17 +10,14 @@ from asyncio import to_thread
 from collections.abc import Callable, Iterable, Sequence
 
 from llama_index.core.callbacks.base import global_stack_trace_ids
-from llama_index.core.data_structs.data_structs import IndexDict, IndexStruct
+from llama_index.core.ingestion import IngestionPipeline
 from llama_index.core.instrumentation.span import active_span_id
 from llama_index.core.schema import BaseNode
 from llama_index.core.storage.docstore.keyval_docstore import KVDocumentStore
-from llama_index.core.storage.index_store.keyval_index_store import KVIndexStore
-from llama_index.core.storage.index_store.utils import index_struct_to_json
 from llama_index.core.storage.kvstore.types import DEFAULT_BATCH_SIZE, DEFAULT_COLLECTION
 
-from llamaindex_privrag import tracked
 from llamaindex_privrag.kv_store import PrivRAGKVStore, Value
-from llamaindex_privrag.nodes import DOCUMENT
+from llamaindex_privrag.nodes import DOCUMENT, subclasses
 from privrag import Area, Vault
 
 _HASHES = "docstore/metadata"
@@ -30,7 +27,6 @@ _UNKNOWN = "unknown"
 """Differs from every hash, so the document's nodes are replaced and not added a second time."""
 _BUILDING, _INSERTING = "index_construction", "insert_nodes"
 """LlamaIndex's names for the traces of these calls. Each ends by storing the index's struct."""
-_PIPELINE = ("IngestionPipeline.run-", "IngestionPipeline.arun-")
 _COUNTED_SINGLY = 16
 
 
@@ -44,7 +40,10 @@ def _indexed(vault: Vault, doc_ids: Iterable[str]) -> set[str]:
 
 
 def _in_pipeline() -> bool:
-    return (active_span_id.get() or "").startswith(_PIPELINE)
+    """A span's id is the object's class, a dot, the method, a dash and a UUID."""
+    name, _, method = (active_span_id.get() or "").partition(".")
+    kinds = IngestionPipeline, *subclasses(IngestionPipeline)
+    return method.startswith(("run-", "arun-")) and any(name == kind.__name__ for kind in kinds)
 
 
 class _Entries(PrivRAGKVStore):
@@ -161,31 +160,3 @@ class Docstore(KVDocumentStore):
     ) -> None:
         """The base class would serialise every node on the event loop."""
         await to_thread(super().add_documents, docs, allow_update, batch_size, store_text)
-
-
-class IndexStore(KVIndexStore):
-    def __init__(self, vault: Vault, docstore: Docstore) -> None:
-        super().__init__(PrivRAGKVStore(vault))
-        self._docstore = docstore
-        self._stored: dict[str, Value] = {}
-
-    def add_index_struct(self, index_struct: IndexStruct) -> None:
-        """An index calls this on each load and write, mostly with no change, async ones too."""
-        self._docstore.index_written()
-        if isinstance(index_struct, IndexDict):
-            tracked.mark(index_struct.nodes_dict)
-        id_, value = index_struct.index_id, index_struct_to_json(index_struct)
-        if self._stored.get(id_) != value:
-            if self._kvstore.get(id_, self._collection) != value:
-                self._kvstore.put(id_, value, self._collection)
-            self._stored[id_] = value
-
-    def delete_index_struct(self, key: str) -> None:
-        self._stored.pop(key, None)
-        super().delete_index_struct(key)
-
-    async def adelete_index_struct(self, key: str) -> None:
-        await to_thread(self.delete_index_struct, key)
-
-    async def async_add_index_struct(self, index_struct: IndexStruct) -> None:
-        await to_thread(self.add_index_struct, index_struct)

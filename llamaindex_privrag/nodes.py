@@ -57,17 +57,17 @@ def _lineage(kind: type[BaseNode]) -> list[str]:
     return names[: next((n for n, name in enumerate(names, 1) if name in _BUILT_IN), None)]
 
 
-def _subclasses(kind: Any) -> Iterator[type[BaseNode]]:
+def subclasses(kind: Any) -> Iterator[Any]:
     for child in kind.__subclasses__():
         yield child
-        yield from _subclasses(child)
+        yield from subclasses(child)
 
 
 def _class(lineage: list[str]) -> type[BaseNode]:
     """The nearest class that this process has defined. A stored name is never imported."""
     if lineage[0] in _BUILT_IN:
         return _BUILT_IN[lineage[0]]
-    known = {_name(kind): kind for kind in _subclasses(BaseNode)}
+    known = {_name(kind): kind for kind in subclasses(BaseNode)}
     return next((known[name] for name in lineage if name in known), TextNode)
 
 

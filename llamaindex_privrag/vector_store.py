@@ -15,7 +15,6 @@ from llama_index.core.vector_stores.types import (
 )
 from pydantic import PrivateAttr
 
-from llamaindex_privrag import tracked
 from llamaindex_privrag.filters import translate
 from llamaindex_privrag.included import included
 from llamaindex_privrag.nodes import DOCUMENT, to_chunk, to_node
@@ -192,7 +191,7 @@ class PrivRAGVectorStore(BasePydanticVectorStore):
         if query.embedding_field is not None:
             raise InvalidValueError("embedding_field is not supported: a node has one embedding")
         vault, public, include = self._scope
-        where = translate(query.filters, tracked.chosen(query.node_ids), query.doc_ids)
+        where = translate(query.filters, query.node_ids or None, query.doc_ids)
         scope = where, public, include
         k, exact = query.similarity_top_k, options.get("exact", False)
         match query.mode:

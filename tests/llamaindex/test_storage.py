@@ -5,13 +5,17 @@ import pickle
 import pytest
 from llama_index.core import (
     Document,
+    StorageContext,
     SummaryIndex,
     TreeIndex,
     VectorStoreIndex,
     load_index_from_storage,
+    load_indices_from_storage,
 )
+from llama_index.core.embeddings import MockMultiModalEmbedding
 from llama_index.core.graph_stores import SimplePropertyGraphStore
 from llama_index.core.graph_stores.types import EntityNode
+from llama_index.core.indices import MultiModalVectorStoreIndex
 from llama_index.core.ingestion import IngestionCache, IngestionPipeline
 from llama_index.core.node_parser import SentenceSplitter
 from llama_index.core.retrievers import VectorIndexRetriever
@@ -45,8 +49,12 @@ def loaded(vault):
     return load_index_from_storage(storage_context(vault))
 
 
-def pipeline(vault, model, strategy="upserts"):
-    return IngestionPipeline(
+class OwnPipeline(IngestionPipeline):
+    pass
+
+
+def pipeline(vault, model, strategy="upserts", kind=IngestionPipeline):
+    return kind(
         transformations=[SentenceSplitter(), model],
         vector_store=PrivRAGVectorStore(vault),
         docstore=storage_context(vault).docstore,
@@ -149,13 +157,14 @@ def test_a_build_that_failed_half_way_is_finished_by_a_refresh(vault, restart, r
     assert texts(vault) == ["one", "three", "two"]
 
 
+@pytest.mark.parametrize("kind", [IngestionPipeline, OwnPipeline])
 @pytest.mark.parametrize("strategy", ["upserts", "duplicates_only"])
-async def test_a_pipeline_that_failed_is_finished_by_the_next_run(vault, restart, model, strategy):
+async def test_the_next_run_finishes_a_pipeline_that_failed(vault, restart, model, strategy, kind):
     docs = documents(a="one", b="two")
     with pytest.raises(ConnectionError):
-        pipeline(vault, Failing(), strategy).run(documents=docs)
+        pipeline(vault, Failing(), strategy, kind).run(documents=docs)
     with pytest.raises(ConnectionError):
-        await pipeline(vault, Failing(), strategy).arun(documents=docs)
+        await pipeline(vault, Failing(), strategy, kind).arun(documents=docs)
     vault = restart()
     pipeline(vault, model, strategy).run(documents=docs)
     assert texts(vault) == ["one", "two"]
@@ -202,6 +211,109 @@ def test_tracked_nodes_do_not_hide_the_rest(kb, vault, restart, model, override)
 
     check(built)
     check(loaded(restart()))
+
+
+@pytest.mark.parametrize("override", [False, True])
+@pytest.mark.parametrize("sealed", [False, True], ids=["default docstore", "storage_context"])
+def test_a_retriever_sees_the_public_corpus_and_later_nodes(kb, vault, model, sealed, override):
+    kb.public.add(["public"], [model.get_text_embedding("public")])
+    context = storage_context(vault)
+    if not sealed:
+        context = StorageContext.from_defaults(vector_store=context.vector_store)
+    nodes = [TextNode(text="text"), IndexNode(text="link", index_id="x")]
+    index = VectorStoreIndex(nodes, storage_context=context, store_nodes_override=override)
+    retriever = index.as_retriever(similarity_top_k=9)
+    index.insert_nodes([IndexNode(text="later", index_id="y")])
+    assert {hit.text for hit in retriever.retrieve("text")} == {"public", "text", "link", "later"}
+
+
+def test_a_multi_modal_index_sees_its_text_nodes(vault):
+    index = MultiModalVectorStoreIndex(
+        [TextNode(text="text"), IndexNode(text="link", index_id="x")],
+        storage_context=storage_context(vault),
+        image_embed_model=MockMultiModalEmbedding(embed_dim=3),
+    )
+    assert {hit.text for hit in index.as_retriever().text_retrieve("text")} == {"text", "link"}
+
+
+def test_an_index_refuses_a_vault_that_it_would_ignore(vault, store):
+    with pytest.raises(InvalidTypeError, match="storage_context"):
+        VectorStoreIndex.from_documents(documents(a="one"), vector_store=store)
+    with pytest.raises(InvalidTypeError, match="storage_context"):
+        VectorStoreIndex([TextNode(text="one")], vector_store=store)
+    VectorStoreIndex.from_documents(documents(a="one"), storage_context(vault), vector_store=store)
+    assert texts(vault) == ["one"]
+
+
+def test_from_vector_store_keeps_an_encrypted_context(kb, vault, restart, model):
+    def index(vault):
+        store = PrivRAGVectorStore(vault, public=False)
+        return VectorStoreIndex.from_vector_store(store, storage_context=storage_context(vault))
+
+    kb.public.add(["public"], [model.get_text_embedding("public")])
+    index(vault).insert(*documents(a="one"))
+    vault = restart()
+    assert index(vault).refresh_ref_docs(documents(a="one")) == [False]
+    assert [hit.text for hit in index(vault).as_retriever().retrieve("public")] == ["one"]
+    assert len(vault.area("llamaindex/index_store/data").keys()) == 1
+
+
+async def test_a_stale_copy_in_the_docstore_never_stands_in_for_a_hit(vault, store, model):
+    old, new = (IndexNode(id_="link", text=text, index_id="x") for text in ("old", "new"))
+    index = VectorStoreIndex([old], storage_context=storage_context(vault))
+    store.add(model([new]))
+    for retriever in (index.as_retriever(), VectorIndexRetriever(index)):
+        hits = retriever.retrieve("old") + await retriever.aretrieve("old")
+        assert [hit.text for hit in hits] == ["new", "new"]
+
+
+def test_indexes_over_other_stores_are_left_alone():
+    index = VectorStoreIndex([TextNode(text="one")], vector_store=SimpleVectorStore())
+    VectorStoreIndex([TextNode(text="two")], storage_context=index.storage_context)
+    assert [hit.text for hit in index.as_retriever().retrieve("two")] == ["one"]
+
+
+def test_unnamed_vector_indexes_over_a_vault_are_one(vault, restart):
+    for docs in (documents(a="one"), documents(b="two"), []):
+        VectorStoreIndex.from_documents(docs, storage_context(vault), store_nodes_override=True)
+    vault = restart()
+    index = load_index_from_storage(storage_context(vault), store_nodes_override=True)
+    assert set(index.ref_doc_info) == {"a", "b"}
+    for id_ in "ab":
+        index.delete_ref_doc(id_, delete_from_docstore=True)
+    VectorStoreIndex([], storage_context=storage_context(vault)).set_index_id("named")
+    found = load_indices_from_storage(storage_context(vault), store_nodes_override=True)
+    assert {one.index_id: one.ref_doc_info for one in found} == {index.index_id: {}, "named": {}}
+
+
+@pytest.mark.parametrize("prefix", ["", "a"])
+async def test_delete_from_docstore_leaves_no_copy(vault, model, prefix):
+    async def call(name, *args, **kwargs):
+        if done := getattr(index, prefix + name)(*args, **kwargs):
+            await done
+
+    pipeline(vault, model).run(documents=documents(a="one", kept="two"))
+    source = node("n", doc="b").relationships
+    links = [IndexNode(id_="of b", text="link", index_id="x", relationships=source)]
+    links += [IndexNode(id_="loose", text="link", index_id="x")]
+    index = VectorStoreIndex(links, storage_context=storage_context(vault))
+    await call("delete_ref_doc", "a", True)
+    await call("delete_ref_doc", ref_doc_id="b", delete_from_docstore=True)
+    await call("delete_nodes", ["loose"], delete_from_docstore=True)
+    await call("delete_ref_doc", "kept")
+    assert (vault.count(), list(index.docstore.docs)) == (0, ["kept"])
+    assert list(vault.area("llamaindex/docstore/metadata").keys()) == ["kept"]
+
+
+def test_a_document_that_was_deleted_and_refreshed_can_be_updated(vault):
+    index = VectorStoreIndex.from_documents(
+        documents(a="one"), storage_context(vault), store_nodes_override=True
+    )
+    index.delete_ref_doc("a")
+    for text in ("two", "three"):
+        assert index.refresh_ref_docs(documents(a=text)) == [True]
+        assert texts(vault) == [text]
+    assert [one.text for one in index.docstore.docs.values()] == ["three"]
 
 
 def test_a_tree_index_reads_the_nodes_it_has_just_added(vault, restart):
