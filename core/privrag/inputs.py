@@ -197,6 +197,8 @@ def chunks(
     ids: Iterable[str | None] | None,
 ) -> tuple[list[str], Batch]:
     """The id of every row, and the batch that keeps the last row of each id."""
+    if isinstance(texts, set | frozenset) or isinstance(ids, set | frozenset):
+        raise InvalidTypeError("texts and ids go by position, and a set has no order: use a list")
     all_texts = strings(texts, "texts")
     size = len(all_texts)
     all_ids = _ids([None] * size if ids is None else ids)

@@ -222,6 +222,8 @@ class Vault(Opaque):
             return rank(found + [source for source in outside if source]) if k else []
 
     def _scope(self, public: bool, include: Include) -> tuple[dict[str, Access], list[Corpus]]:
+        if public not in (True, False):
+            raise InvalidTypeError(f"public must be True or False, not {type(public).__name__}")
         scope = {self.source: self._access}
         if public:
             scope.setdefault(PUBLIC, self._public)

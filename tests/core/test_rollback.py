@@ -71,6 +71,19 @@ def test_an_older_copy_is_noticed(kb, vault, key, holder, host, change):
     assert holder.dump() == old
 
 
+def test_an_open_handle_notices_what_another_worker_saw(kb, vault, key, holder, host):
+    add(vault, "a", "b")
+    add(kb.public, "p")
+    old = holder.dump()
+    worker = host()
+    worker.unlock("alice", key).delete(["a"])
+    worker.public.delete(["p"])
+    holder.load(old)
+    for handle in (vault, kb.public):
+        with noticed():
+            held(handle)
+
+
 def test_a_new_process_notices(kb, vault, url, master, key, holder):
     old = holder.dump()
     add(vault, "a")

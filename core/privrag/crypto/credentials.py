@@ -35,6 +35,10 @@ class Credential(Opaque, ABC):
     def _key_for(self, unverified_header: bytes, binding: Binding) -> bytes | None:
         """The sealing key for a stored header, or None if it is not this credential's."""
 
+    def _fingerprint(self) -> bytes | None:
+        """Something that only this credential yields, if that is safe to keep in memory."""
+        return None
+
     def _spend_a_try(self, binding: Binding) -> None:
         """Take as long as a failed attempt does, so that an unknown user looks like a known one."""
 
@@ -125,7 +129,10 @@ class Key(Credential):
         return isinstance(other, Key) and compare_digest(self._secret, other._secret)
 
     def __hash__(self) -> int:
-        return hash(sealing.digest(self._secret))
+        return hash(self._fingerprint())
+
+    def _fingerprint(self) -> bytes:
+        return sealing.digest(b"privrag fingerprint", self._secret)
 
     def _new_key(self, binding: Binding) -> tuple[bytes, bytes]:
         return b"", self._secret

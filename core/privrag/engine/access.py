@@ -1,8 +1,9 @@
 """How one handle reaches a vault. Its right is checked again whenever the entry changes."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from privrag.crypto.credentials import Credential
 from privrag.engine.amendment import Amendment
@@ -13,6 +14,16 @@ from privrag.engine.state import Removal, State
 from privrag.engine.table import Table
 from privrag.errors import AuthenticationError, ClosedError, IntegrityError
 from privrag.inputs import Batch
+
+
+class _News(NamedTuple):
+    """What the database and the state folder say of some vaults.
+
+    Another process may have seen a write that the database has since dropped, so both count.
+    """
+
+    checkpoints: Mapping[bytes, object]
+    tags: Mapping[bytes, object]
 
 
 class Access(ABC):
@@ -55,25 +66,26 @@ class Access(ABC):
         self.admitted = entry.digest if entry else None
         return key
 
-    def _ready(self, tag: object, area: str | None) -> tuple[Snapshot, Table | None] | None:
+    def _ready(self, news: _News, area: str | None) -> tuple[Snapshot, Table | None] | None:
         snapshot = self.state.snapshot
-        if snapshot is None or snapshot.tag != tag or snapshot.entry.digest != self.admitted:
+        if (
+            snapshot is None
+            or snapshot.entry.digest != self.admitted
+            or news.tags.get(snapshot.entry.vault) != snapshot.tag
+            or news.checkpoints.get(self.state.subject) != self.store.checkpoint_of(snapshot)
+        ):
             return None
         if area is None or (area_head := snapshot.head.areas.get(area)) is None:
             return snapshot, None
         table = self.state.current(area_head, area)
         return None if table is None else (snapshot, table)
 
-    def _bring_up_to(
-        self, tags: dict[bytes, object], area: str | None
-    ) -> tuple[Snapshot, Table | None]:
+    def _bring_up_to(self, news: _News, area: str | None) -> tuple[Snapshot, Table | None]:
         self.check_open()
-        known = self.state.snapshot
-        tag = tags.get(known.entry.vault) if known else None
-        if ready := self._ready(tag, area):
+        if ready := self._ready(news, area):
             return ready
         with self.state.mutex:
-            return self._ready(tag, area) or self.state.sync(self.store.tables, self.admit, area)
+            return self._ready(news, area) or self.state.sync(self.store.tables, self.admit, area)
 
     def snapshot(self) -> Snapshot:
         ((snapshot, _),) = refresh([self], None)
@@ -111,14 +123,16 @@ class Access(ABC):
 
 
 def refresh(accesses: Sequence[Access], area: str | None) -> list[tuple[Snapshot, Table | None]]:
-    """Bring the vaults up to date. While none has changed, that takes one small read."""
+    """Bring the vaults up to date. While none has changed, the database gets one small read."""
     parents = [access.parent for access in accesses if access.parent]
-    known = [access.state.snapshot for access in (*parents, *accesses)]
-    vaults = [snapshot.entry.vault for snapshot in known if snapshot]
-    tags = accesses[0].store.tables.head_tags(vaults) if vaults else {}
+    snapshots = [access.state.snapshot for access in (*parents, *accesses)]
+    store, news = accesses[0].store, _News({}, {})
+    if known := [snapshot.entry for snapshot in snapshots if snapshot]:
+        checkpoints = store.checkpoints.get_many([entry.subject for entry in known])
+        news = _News(checkpoints, store.tables.head_tags([entry.vault for entry in known]))
     for parent in parents:
-        parent._bring_up_to(tags, None)
-    return [access._bring_up_to(tags, area) for access in accesses]
+        parent._bring_up_to(news, None)
+    return [access._bring_up_to(news, area) for access in accesses]
 
 
 class Reading:
@@ -179,28 +193,33 @@ class PrivateAccess(Access):
         self.state.keys[trapdoor] = key
         self.trapdoor = trapdoor
 
+    def _open_trapdoor(
+        self, credential: Credential, entry: Entry | None
+    ) -> tuple[bytes, bytes] | None:
+        """A key that has opened a trapdoor still in the entry need not open it again."""
+        state, fingerprint = self.state, credential._fingerprint()
+        trapdoor = state.proven.get(fingerprint or b"", b"")
+        if entry and trapdoor in entry.trapdoors.values() and (key := state.keys.get(trapdoor)):
+            return trapdoor, key
+        opened = open_trapdoor(credential, entry)
+        if opened and fingerprint:
+            state.proven[fingerprint] = opened[0]
+        return opened
+
     def unlock(self, credential: Credential) -> None:
         """Check the credential against the current entry, even if the vault is already open."""
 
         def admit(entry: Entry | None) -> bytes:
-            opened = open_trapdoor(credential, entry)
+            opened = self._open_trapdoor(credential, entry)
             if entry is None or opened is None:
                 raise AuthenticationError("unknown user or wrong credential")
             self.hold(*opened)
             self.admitted = entry.digest
             return opened[1]
 
-        if known := self._unchanged():
+        if known := self.state.unchanged(self.store.tables):
             admit(known.entry)
         else:
             with self.state.mutex:
                 self.state.sync(self.store.tables, admit, None)
         self.cache.used(self.state)
-
-    def _unchanged(self) -> Snapshot | None:
-        known = self.state.snapshot
-        if known is None:
-            return None
-        seen, vault = self.store.seen(self.state.subject), known.entry.vault
-        current = self.store.tables.head_tags([vault]).get(vault) == known.tag
-        return known if current and seen == self.store.checkpoint_of(known) else None

@@ -1,8 +1,6 @@
 """Pages: some records with their vectors, sealed in two parts, and checked against the head."""
 
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from itertools import islice, pairwise, starmap
 from typing import NamedTuple, TypeAlias
@@ -11,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from privrag.crypto import sealing
+from privrag.engine.ahead import ahead
 from privrag.engine.head import AreaHead
 from privrag.errors import IntegrityError
 from privrag.inputs import Floats
@@ -21,7 +20,6 @@ Serials: TypeAlias = NDArray[np.int64]
 PER_RECORD = 12
 """Bytes beside each vector: the record's serial number and where it ends among the texts."""
 _FLOATS_FOR_THREADS = 1 << 21
-_PAGES_PER_TASK = 4
 
 
 class Content(NamedTuple):
@@ -123,20 +121,6 @@ class _Arrivals:
         yield from self._stream
 
 
-def _ahead(
-    opener: Callable[[Place, StoredPage], Opened], pages: Iterator[tuple[Place, StoredPage]]
-) -> Iterator[Opened]:
-    """Check and decrypt on a second thread, while this one fetches pages and indexes them."""
-    pending: deque[Future[list[Opened]]] = deque()
-    with ThreadPoolExecutor(1) as worker:
-        while batch := list(islice(pages, _PAGES_PER_TASK)):
-            pending.append(worker.submit(list, starmap(opener, batch)))
-            if len(pending) > 2:
-                yield from pending.popleft().result()
-        for future in pending:
-            yield from future.result()
-
-
 def read_stream(
     scheme: Scheme, area: AreaHead, known: Mapping[bytes, Page], stream: Iterable[StoredPage]
 ) -> Iterator[Opened]:
@@ -180,7 +164,7 @@ def read_pages(
 
     many = not known and area.records * area.dimension > _FLOATS_FOR_THREADS
     opener = partial(open_page, scheme, area.dimension)
-    for page, vectors in (_ahead if many else starmap)(opener, changed()):
+    for page, vectors in (ahead if many else starmap)(opener, changed()):
         tags[page.place.address] = page.tag
         yield page, vectors
     if sealing.digest(*tags.values()) != area.digest:

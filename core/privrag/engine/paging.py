@@ -13,7 +13,7 @@ from privrag.inputs import Batch
 from privrag.schemes import Place
 from privrag.storage.tables import Tables
 
-PAGE_BYTES = 256 << 10
+PAGE_BYTES = 192 << 10
 """A page is filled up to this size. Only a page of one large record goes past it."""
 
 _NO_SERIALS = np.empty(0, np.int64)
@@ -61,6 +61,8 @@ def new_area(dimension: int) -> AreaHead:
 
 
 def _survivors(table: Table, page: Page, removed: Sequence[int]) -> Content:
+    if not removed:
+        return Content(page.serials, page.records(), table.index.vectors.take(page.rows))
     keep = np.ones(len(page.rows), np.bool_)
     keep[list(removed)] = False
     records = list(compress(page.records(), keep.tolist()))
@@ -102,16 +104,17 @@ def _paginate(pool: Iterable[Content]) -> Iterator[Content]:
         yield _concatenated(parts)
 
 
-def _page_to_top_up(table: Table, touched: Mapping[Page, list[int]], adding: bool) -> Page | None:
-    """Merging in one small page with each write keeps small pages from piling up."""
-    if not adding:
-        left = sum(page.size * (1 - len(gone) / len(page.rows)) for page, gone in touched.items())
-        if not 0 < left < PAGE_BYTES // 2:
-            return None
-    for page in reversed(table.pages.values()):
-        if page.size < PAGE_BYTES // 2 and len(page.rows) and page not in touched:
-            return page
-    return None
+def _pages_to_merge(table: Table, touched: Mapping[Page, list[int]]) -> list[Page]:
+    """Small pages that join a write, so that they never pile up.
+
+    Most writes take one tiny page, which is cheap. Once small pages add up to a full one, a write
+    takes them all.
+    """
+    half = PAGE_BYTES // 2
+    small = [p for p in table.pages.values() if p.size < half and len(p.rows) and p not in touched]
+    if sum(page.size for page in small) >= PAGE_BYTES:
+        return small
+    return [page for page in small if page.size < PAGE_BYTES // 8][-1:]
 
 
 def write_change(
@@ -121,8 +124,8 @@ def write_change(
     touched: dict[Page, list[int]] = {}
     for page, slot in map(table.locate, removed):
         touched.setdefault(page, []).append(slot)
-    if small := _page_to_top_up(table, touched, added is not None):
-        touched[small] = []
+    if added or any(page.size < PAGE_BYTES // 2 for page in touched):
+        touched |= {page: [] for page in _pages_to_merge(table, touched)}
 
     def pool() -> Iterator[Content]:
         for page, gone in touched.items():

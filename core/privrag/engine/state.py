@@ -2,10 +2,9 @@
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import TypeAlias
-from weakref import WeakSet
 
 from privrag import limits
-from privrag.engine.head import AreaHead, Snapshot
+from privrag.engine.head import CHUNKS, AreaHead, Snapshot
 from privrag.engine.locks import FairLock
 from privrag.engine.pages import Opened, read_stream
 from privrag.engine.paging import new_area, write_change
@@ -23,7 +22,7 @@ _STREAM_BYTES = 8 << 20
 
 
 class State:
-    """Hold `mutex` to call any method but `current`. Dropping `tables` is safe at any time."""
+    """Hold `mutex` to call a method that changes it. Dropping `tables` is safe at any time."""
 
     def __init__(self, store: Store, subject: bytes) -> None:
         self.store = store
@@ -33,7 +32,8 @@ class State:
         self.tables: dict[str, Table] = {}
         self.keys: dict[bytes, bytes] = {}
         """The vault key behind each trapdoor that a handle was opened with."""
-        self.groups: WeakSet[State] | None = None
+        self.proven: dict[bytes, bytes] = {}
+        """The trapdoor that each key has opened, by the key's fingerprint."""
         self.openers: set[bytes] = set()
         """For a group, the subjects of the users who opened it."""
         self.ended: tuple[type[PrivRAGError], str] | None = None
@@ -44,7 +44,7 @@ class State:
 
     def end(self, error: type[PrivRAGError], message: str) -> None:
         self.ended = error, message
-        self.snapshot, self.tables, self.keys = None, {}, {}
+        self.snapshot, self.tables, self.keys, self.proven = None, {}, {}, {}
 
     def check_open(self) -> None:
         if self.ended:
@@ -53,6 +53,25 @@ class State:
     def current(self, area: AreaHead, name: str) -> Table | None:
         table = self.tables.get(name)
         return table if table and table.area.digest == area.digest else None
+
+    def unchanged(self, tables: Tables) -> Snapshot | None:
+        """The snapshot in memory, if both the database and the checkpoint still agree with it."""
+        known = self.snapshot
+        if known is None or self.store.seen(self.subject) != self.store.checkpoint_of(known):
+            return None
+        locator = self.store.directory.locator(self.subject)
+        return known if tables.head_tag(locator) == known.tag else None
+
+    def _caught_up(
+        self, tables: Tables, admit: Admit, name: str | None
+    ) -> tuple[Snapshot, Table | None]:
+        if known := self.unchanged(tables):
+            admit(known.entry)
+            if name is None or (area := known.head.areas.get(name)) is None:
+                return known, None
+            if table := self.current(area, name):
+                return known, table
+        return self.sync(tables, admit, name)
 
     def sync(self, tables: Tables, admit: Admit, name: str | None) -> tuple[Snapshot, Table | None]:
         """Catch up with the database: the head, and the named area's table unless it is empty."""
@@ -112,14 +131,15 @@ class State:
         with store.database.transaction() as transaction:
             transaction.lock(self.subject)
             tables = Tables(transaction)
-            before, table = self.sync(tables, admit, name if removal else None)
+            before, table = self._caught_up(tables, admit, name if removal else None)
             areas = dict(before.head.areas)
             old = areas.pop(name, None)
-            _check_fit(old, added, len(areas))
             rows = removal(table) if removal and table else []
             removed = len(rows) if removal or not old else old.records
             if not (removed or added):
                 return 0
+            if added:
+                _check_fit(old, added, removed, len(areas.keys() - {CHUNKS}))
             if old and removed == old.records:
                 tables.drop_area(before.entry.vault, old.origin)
                 table, rows = None, []
@@ -148,13 +168,14 @@ def _guess(known: Snapshot | None, name: str | None, table: Table | None) -> Wan
     return Wanted(area.origin, many=area.records * (4 * area.dimension + 1024) > _STREAM_BYTES)
 
 
-def _check_fit(area: AreaHead | None, added: Batch | None, other_areas: int) -> None:
-    if added and area and added.vectors.shape[1] != area.dimension:
+def _check_fit(area: AreaHead | None, added: Batch, removed: int, other_areas: int) -> None:
+    dimension = added.vectors.shape[1]
+    if area and dimension != area.dimension:
         raise InvalidValueError(
-            f"the new vectors have {added.vectors.shape[1]} dimensions, but the vault holds "
-            f"vectors of {area.dimension}: use one embedding model throughout"
+            f"the new vectors have {dimension} dimensions, but the vault holds vectors of "
+            f"{area.dimension}: use one embedding model throughout"
         )
-    if added and len(added.ids) + (area.records if area else 0) > limits.RECORDS:
+    if (area.records if area else 0) + len(added.ids) - removed > limits.RECORDS:
         raise InvalidValueError(f"a vault or an area may hold at most {limits.RECORDS} records")
-    if added and not area and not added.vectors.shape[1] and other_areas >= limits.AREAS:
+    if not area and not dimension and other_areas >= limits.AREAS:
         raise InvalidValueError(f"a vault may have at most {limits.AREAS} areas")

@@ -144,17 +144,17 @@ class Table:
 
     def _carry_over(self, old: Sequence[Page], serials: Serials) -> Rows:
         """The row of each serial that was there before, else -1. Frees the rows left over."""
-        before, rows = _joined([p.serials for p in old]), _joined([p.rows for p in old])
-        _, was, now = np.intersect1d(before, serials, assume_unique=True, return_indices=True)
-        if len(was) < len(rows):
-            gone = np.delete(rows, was)
+        row_of: dict[int, int] = {}
+        for page in old:
+            row_of.update(zip(page.serials.tolist(), page.rows.tolist(), strict=True))
+        carried = np.array([row_of.pop(serial, -1) for serial in serials.tolist()], np.int64)
+        if row_of:
             if self._rows_by_id is not None:
-                for row in gone.tolist():
+                for row in row_of.values():
                     del self._rows_by_id[self.record(row)[0]]
+            gone = np.array(list(row_of.values()), np.int64)
             self.index.remove(gone)
             self._page_of[gone] = None
-        carried = np.full(len(serials), -1)
-        carried[now] = rows[was]
         return carried
 
     def _add(self, page: Page, slots: Rows, vectors: Floats, ids: Sequence[str]) -> Rows:

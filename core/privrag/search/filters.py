@@ -2,13 +2,13 @@
 
 import fnmatch
 import glob
-import inspect
 import operator
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import date, time, timedelta
 from decimal import Decimal
+from functools import partial
 from typing import Any, Literal, TypeAlias
 
 from privrag import codec, limits
@@ -132,9 +132,19 @@ def parse(filter: Filter | None) -> Condition | Predicate | None:
         return None
     if not callable(filter):
         return _Parser().filter(filter, 1)
-    if inspect.iscoroutinefunction(filter) or inspect.iscoroutinefunction(type(filter).__call__):
-        raise InvalidTypeError("a filter function must return its answer: it cannot be async")
-    return filter
+    return partial(_answer, filter)
+
+
+def _answer(function: Predicate, metadata: dict[str, Any]) -> object:
+    """A generator or coroutine is always true, and would make a delete take every chunk."""
+    answer = function(metadata)
+    if type(answer) is not bool and isinstance(answer, Iterator | Awaitable | AsyncIterator):
+        if isinstance(answer, Coroutine):
+            answer.close()
+        raise InvalidTypeError(
+            "a filter function must return its answer: it cannot be async or give a generator"
+        )
+    return answer
 
 
 def _all(parts: list[Condition]) -> Condition:

@@ -23,6 +23,7 @@ class Shortlist:
         ends = np.concatenate([(block.min(axis=0), block.max(axis=0)) for block in blocks()])
         self._low, self._high = ends.min(axis=0), ends.max(axis=0)
         self._range = self._high - self._low
+        self._tolerance = float(self._range.mean()) / _LEVELS / 2
         self._index: Any = faiss.IndexSQFastScan(
             dimension, faiss.ScalarQuantizer.QT_4bit, faiss.METRIC_INNER_PRODUCT
         )
@@ -33,20 +34,20 @@ class Shortlist:
         """Rows added later that lie outside the trained ranges, so their codes prove nothing."""
 
     def put(self, rows: Rows, units: Floats) -> None:
-        """Overwrite known rows in place, and append the rest, which follow on in order."""
-        known = rows < self._index.ntotal
-        if known.any():
+        """Overwrite known rows in place, then append the rest, which follow on in order."""
+        known = int(np.count_nonzero(rows < self._index.ntotal))
+        if known:
             packer, codes = self._index.get_CodePacker(), self._index.codes
             blocks = faiss.rev_swig_ptr(codes.get(), codes.size()).reshape(-1, packer.block_size)
-            new_codes = self._index.sq.compute_codes(units[known])
-            for row, code in zip(rows[known].tolist(), new_codes, strict=True):
+            new_codes = self._index.sq.compute_codes(units[:known])
+            for row, code in zip(rows[:known].tolist(), new_codes, strict=True):
                 packer.pack_1(code, row, blocks)
-        if not known.all():
-            self._index.add(units[~known])
-        clipped = np.linalg.norm(units - units.clip(self._low, self._high), axis=1)
-        outside = clipped > self._range.mean() / _LEVELS / 2
-        if len(self.strays) or outside.any():
-            self.strays = np.concatenate([self.strays[~np.isin(self.strays, rows)], rows[outside]])
+        if known < len(rows):
+            self._index.add(units[known:])
+        clipped = units - np.minimum(np.maximum(units, self._low), self._high)
+        outside = rows[np.vecdot(clipped, clipped) > self._tolerance**2]
+        if len(outside):
+            self.strays = np.union1d(self.strays, outside)
 
     def propose(self, query: Floats, count: int, mask: Mask | None) -> tuple[Rows, Floats]:
         """Up to `count` rows that the mask allows, with estimated scores, best first."""
@@ -67,9 +68,11 @@ class Shortlist:
         Codes round each component to a step of its range. The scan rounds again, to units that
         fit each dimension in 8 bits and their sum in 16, which blinds it to the narrowest ones.
         """
-        spans = np.abs(query) * self._range
-        unit = max(float(spans.max()) / 255, float(spans.sum()) / 65535)
-        variance = (float(spans @ spans) / _LEVELS**2 + unit * unit * len(spans)) / 12
-        unseen = float(spans @ (spans < unit)) / 2
-        expected = float(errors.sum()) / len(errors) + _DEVIATIONS * sqrt(variance) + unseen
-        return max(expected, float(errors.max()))
+        magnitudes = np.abs(query)
+        spans = magnitudes * self._range
+        unit = max(spans.item(spans.argmax()) / 255, magnitudes.dot(self._range).item() / 65535)
+        variance = (spans.dot(spans).item() / _LEVELS**2 + unit * unit * len(spans)) / 12
+        unseen = sum(spans[spans < unit].tolist()) / 2
+        seen = errors.tolist()
+        expected = sum(seen) / len(seen) + _DEVIATIONS * sqrt(variance) + unseen
+        return float(max(expected, errors.item(errors.argmax())))

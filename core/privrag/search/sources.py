@@ -109,7 +109,8 @@ def fetch(
     corpus: Corpus, query: Floats | None, k: int, filter: Condition | Predicate | None
 ) -> Source | None:
     """Ask an outside corpus for its candidates. A search by keywords has no `query` for it."""
-    if corpus.name in ("private", "public"):
+    name = inputs.name(getattr(corpus, "name", None), "a corpus's name")
+    if name in ("private", "public"):
         raise InvalidValueError('an outside corpus must not be named "private" or "public"')
     if query is None:
         raise InvalidValueError("keyword and hybrid search cannot include an outside corpus")
@@ -121,4 +122,4 @@ def fetch(
     vectors = inputs.matrix([chunk.vector for chunk in chunks])
     index = Index(vectors.shape[1], len(vectors))
     index.vectors.add(vectors)
-    return Source(corpus.name, index, _Fetched(chunks), filter)
+    return Source(name, index, _Fetched(chunks), filter)

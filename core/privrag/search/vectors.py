@@ -1,7 +1,9 @@
 """The vectors of one vault, and the search for the nearest by cosine."""
 
+import mmap
 import threading
 from collections.abc import Iterator
+from contextlib import suppress
 
 import faiss
 import numpy as np
@@ -9,6 +11,7 @@ import numpy as np
 from privrag.search.shortlist import Floats, Mask, Rows, Shortlist
 
 _BLOCK_FLOATS = 1 << 17
+_MAPPED_FLOATS = 1 << 18
 _SHORTLIST_FLOATS = 1 << 19
 """Below this many numbers, a full scan is as quick as a shortlist."""
 _SCANS_BEFORE_SHORTLIST = 8
@@ -23,6 +26,17 @@ class _OneThread:
 
     def __exit__(self, *exception: object) -> None:
         faiss.omp_set_num_threads(self._before)
+
+
+def _room_for(rows: int, dimension: int) -> Floats:
+    """A matrix with spare rows. A large one is mapped, so they cost no memory until used."""
+    if rows * dimension < _MAPPED_FLOATS:
+        return np.empty((rows + rows // 16, dimension), np.float32)
+    memory = mmap.mmap(-1, 2 * rows * dimension * 4, mmap.MAP_PRIVATE)
+    if rows * dimension > 4 * _MAPPED_FLOATS:
+        with suppress(AttributeError, OSError):  # only some kernels have huge pages
+            memory.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(memory, np.float32).reshape(-1, dimension)
 
 
 def _best(rows: Rows, scores: Floats, k: int) -> tuple[Rows, Floats]:
@@ -43,9 +57,9 @@ class Vectors:
         self.dimension = dimension
         self.size = 0
         """The number of rows, free ones included."""
-        self._matrix = np.empty((capacity, dimension), np.float32)
-        self._scales = np.empty(capacity, np.float32)
-        self._live = np.empty(capacity, np.bool_)
+        self._matrix = _room_for(capacity, dimension)
+        self._scales = np.empty(len(self._matrix), np.float32)
+        self._live = np.empty(len(self._matrix), np.bool_)
         self._free: list[int] = []
         self._shortlist: Shortlist | None = None
         self._building = threading.Lock()
@@ -57,7 +71,7 @@ class Vectors:
 
     @property
     def nbytes(self) -> int:
-        return self._matrix.nbytes + (self._matrix.size // 2 if self._shortlist else 0)
+        return self.size * self.dimension * (9 if self._shortlist else 8) // 2
 
     def live(self) -> Mask:
         return self._live[: self.size].copy()
@@ -70,29 +84,29 @@ class Vectors:
 
     def reserve(self, rows: int) -> None:
         if rows > len(self._matrix):
-            # Growing in place lets the allocator remap the memory, where a copy would double it.
-            capacity = max(rows, self.size + self.size // 16)
-            self._matrix.resize((capacity, self.dimension), refcheck=False)
-            self._scales.resize(capacity, refcheck=False)
-            self._live.resize(capacity, refcheck=False)
+            matrix = _room_for(rows, self.dimension)
+            matrix[: self.size] = self._matrix[: self.size]
+            self._matrix = matrix
+            self._scales = np.resize(self._scales, len(matrix))
+            self._live = np.resize(self._live, len(matrix))
 
     def add(self, vectors: Floats) -> Rows:
         reused = min(len(vectors), len(self._free))
         start, end = self.size, self.size + len(vectors) - reused
         self.reserve(end)
         rows = np.arange(start - reused, end)
+        where: Rows | slice = slice(start, end)
         if reused:
             rows[:reused] = self._free[-reused:]
             del self._free[-reused:]
-            self._matrix[rows[:reused]] = vectors[:reused]
-        self._matrix[start:end] = vectors[reused:]
-        lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
-        self._scales[rows] = 1 / np.maximum(lengths, 1e-20)
-        self._live[rows] = True
+            where = rows
+        self._matrix[where] = vectors
+        self._scales[where] = 1 / np.maximum(np.sqrt(np.vecdot(vectors, vectors)), 1e-20)
+        self._live[where] = True
         self.size = end
         if self._shortlist:
             with _OneThread():
-                self._shortlist.put(rows, self.units(rows))
+                self._shortlist.put(rows, self.units(where))
                 if len(self._shortlist.strays) > 64 + self.size // 64:
                     self._shortlist = Shortlist(self.dimension, self._blocks)
         return rows
@@ -163,8 +177,10 @@ class Vectors:
             scores = self._scores(query, rows)
             ceiling = estimates[-1] + shortlist.margin(query, scores - estimates)
             if len(strays := shortlist.strays):
-                rows = np.union1d(rows, strays if mask is None else strays[mask[strays]])
-                scores = self._scores(query, rows)
+                others = set((strays if mask is None else strays[mask[strays]]).tolist())
+                more = np.array(list(others.difference(rows.tolist())), np.int64)
+                rows = np.concatenate([rows, more])
+                scores = np.concatenate([scores, self._scores(query, more)])
             rows, scores = _best(rows, scores, k)
             if scores[-1] > ceiling:
                 return rows, scores

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import platformdirs
 
-from privrag.errors import PrivRAGError, StorageError
-from privrag.storage.database import Database
+from privrag.errors import InvalidTypeError, PrivRAGError, StorageError
+from privrag.storage.database import Database, listed
 from privrag.storage.sqlite import MemorySQLite, SQLite
 
 _FIELDS = "era, generation, revision, version"
@@ -31,6 +31,10 @@ class Checkpoints:
     def __init__(
         self, folder: str | os.PathLike[str] | None, location: str | None, collection: bytes
     ) -> None:
+        if folder is not None and (
+            not isinstance(folder, str | os.PathLike) or "\0" in str(folder)
+        ):
+            raise InvalidTypeError("state_dir must be the path of a folder")
         self._folder = os.path.expanduser(
             folder or os.environ.get("PRIVRAG_STATE_DIR") or platformdirs.user_state_dir("privrag")
         )
@@ -63,14 +67,18 @@ class Checkpoints:
             raise self._failure(error) from error
 
     def get(self, subject: bytes) -> Checkpoint | None:
+        return self.get_many([subject]).get(subject)
+
+    def get_many(self, subjects: list[bytes]) -> dict[bytes, Checkpoint]:
         try:
             rows = self.database.run(
-                f"SELECT {_FIELDS}, trail FROM checkpoints WHERE scope = ?1 AND subject = ?2",
-                [self._scope, subject],
+                f"SELECT subject, {_FIELDS}, trail FROM {listed(len(subjects))}"
+                " CROSS JOIN checkpoints WHERE subject = column1 AND scope = ?",
+                [*subjects, self._scope],
             )
         except PrivRAGError as error:
             raise self._failure(error) from error
-        return Checkpoint(*rows[0]) if rows else None
+        return {row[0]: Checkpoint._make(row[1:]) for row in rows}
 
     def beginning_with(self, prefix: bytes) -> dict[bytes, Checkpoint]:
         with self._explained():

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from privrag import limits
 from privrag.errors import IntegrityError
-from privrag.storage.database import Database, Executor, Row
+from privrag.storage.database import Database, Executor, Row, listed
 
 _MAX_BOX = 64 << 20
 _MAX_TEXTS = limits.ENTRY_BYTES + _MAX_BOX
@@ -150,9 +150,12 @@ class Tables:
 
     def head_tags(self, vaults: Sequence[bytes]) -> dict[bytes, object]:
         """The one small read that tells whether any of these vaults has changed."""
-        marks = ", ".join([f"?{number + 1}" for number in range(len(vaults))])
-        sql = f"SELECT vault, substr(tag, 1, 33) FROM privrag_heads WHERE vault IN ({marks})"
-        return dict(self._run(sql, vaults))
+        sql = f"SELECT vault, substr(tag, 1, 33) FROM {listed(len(vaults))}"
+        return dict(self._run(f"{sql} CROSS JOIN privrag_heads WHERE vault = column1", vaults))
+
+    def head_tag(self, locator: bytes) -> object:
+        sql = f"SELECT substr(tag, 1, 33) FROM privrag_heads WHERE vault = {_VAULT}"
+        return next((tag for (tag,) in self._run(sql, [locator])), None)
 
     def put_head(self, vault: bytes, version: int, tag: bytes, sealed: bytes) -> None:
         self._run("INSERT INTO privrag_history VALUES (?1, ?2, ?3)", [vault, version, tag])
