@@ -10,7 +10,7 @@ from privrag.engine.amendment import Amendment
 from privrag.engine.cache import Cache
 from privrag.engine.directory import PUBLIC, USER, Entry, open_trapdoor
 from privrag.engine.head import Snapshot
-from privrag.engine.state import Removal, State
+from privrag.engine.state import Removal, State, View
 from privrag.engine.table import Table
 from privrag.errors import AuthenticationError, ClosedError, IntegrityError
 from privrag.inputs import Batch
@@ -66,7 +66,7 @@ class Access(ABC):
         self.admitted = entry.digest if entry else None
         return key
 
-    def _ready(self, news: _News, area: str | None) -> tuple[Snapshot, Table | None] | None:
+    def _current(self, news: _News) -> Snapshot | None:
         snapshot = self.state.snapshot
         if (
             snapshot is None
@@ -75,17 +75,20 @@ class Access(ABC):
             or news.checkpoints.get(self.state.subject) != self.store.checkpoint_of(snapshot)
         ):
             return None
-        if area is None or (area_head := snapshot.head.areas.get(area)) is None:
-            return snapshot, None
-        table = self.state.current(area_head, area)
-        return None if table is None else (snapshot, table)
+        return snapshot
 
-    def _bring_up_to(self, news: _News, area: str | None) -> tuple[Snapshot, Table | None]:
+    def _bring_up_to(self, news: _News, area: str | None) -> View:
         self.check_open()
-        if ready := self._ready(news, area):
+        state, snapshot = self.state, self._current(news)
+        if snapshot and (ready := state.ready(snapshot, area)):
             return ready
-        with self.state.mutex:
-            return self._ready(news, area) or self.state.sync(self.store.tables, self.admit, area)
+        with state.mutex:
+            snapshot = self._current(news)  # another thread may have done the work meanwhile
+            if snapshot and (
+                ready := state.ready(snapshot, area) or state.load_small(snapshot, area)
+            ):
+                return ready
+            return state.sync(self.store.tables, self.admit, area)
 
     def snapshot(self) -> Snapshot:
         ((snapshot, _),) = refresh([self], None)
@@ -122,7 +125,7 @@ class Access(ABC):
         return amendment.open(self.state.subject, self.key, self.state.snapshot)
 
 
-def refresh(accesses: Sequence[Access], area: str | None) -> list[tuple[Snapshot, Table | None]]:
+def refresh(accesses: Sequence[Access], area: str | None) -> list[View]:
     """Bring the vaults up to date. While none has changed, the database gets one small read."""
     parents = [access.parent for access in accesses if access.parent]
     snapshots = [access.state.snapshot for access in (*parents, *accesses)]

@@ -10,14 +10,17 @@ from privrag.engine.pages import Opened, read_stream
 from privrag.engine.paging import new_area, write_change
 from privrag.engine.store import Admit, Store
 from privrag.engine.table import Table
-from privrag.errors import InvalidValueError, PrivRAGError
+from privrag.errors import IntegrityError, InvalidValueError, PrivRAGError
 from privrag.inputs import Batch
 from privrag.storage.tables import StoredPage, Tables, Wanted
 
 Removal: TypeAlias = Callable[[Table], Sequence[int]]
 """Chooses the distinct rows to remove, once the table is up to date and locked."""
 
-_BASE_BYTES = 8 << 10
+View: TypeAlias = tuple[Snapshot, Table | None]
+"""A vault at one moment, and the table of one of its areas, unless that is empty."""
+
+_BASE_BYTES = 36 << 10
 _STREAM_BYTES = 8 << 20
 
 
@@ -50,9 +53,12 @@ class State:
         if self.ended:
             raise self.ended[0](self.ended[1])
 
-    def current(self, area: AreaHead, name: str) -> Table | None:
+    def ready(self, snapshot: Snapshot, name: str | None) -> View | None:
+        """The view of an area, if what is in memory is enough for it."""
+        if name is None or (area := snapshot.head.areas.get(name)) is None:
+            return snapshot, None
         table = self.tables.get(name)
-        return table if table and table.area.digest == area.digest else None
+        return (snapshot, table) if table and table.area.digest == area.digest else None
 
     def unchanged(self, tables: Tables) -> Snapshot | None:
         """The snapshot in memory, if both the database and the checkpoint still agree with it."""
@@ -62,18 +68,14 @@ class State:
         locator = self.store.directory.locator(self.subject)
         return known if tables.head_tag(locator) == known.tag else None
 
-    def _caught_up(
-        self, tables: Tables, admit: Admit, name: str | None
-    ) -> tuple[Snapshot, Table | None]:
+    def _caught_up(self, tables: Tables, admit: Admit, name: str | None) -> View:
         if known := self.unchanged(tables):
             admit(known.entry)
-            if name is None or (area := known.head.areas.get(name)) is None:
-                return known, None
-            if table := self.current(area, name):
-                return known, table
+            if ready := self.ready(known, name):
+                return ready
         return self.sync(tables, admit, name)
 
-    def sync(self, tables: Tables, admit: Admit, name: str | None) -> tuple[Snapshot, Table | None]:
+    def sync(self, tables: Tables, admit: Admit, name: str | None) -> View:
         """Catch up with the database: the head, and the named area's table unless it is empty."""
         while True:
             self.check_open()
@@ -85,6 +87,16 @@ class State:
                     return snapshot, None
                 if wanted and wanted.area == area.origin:
                     return snapshot, self._load(snapshot, name, table, pages)
+
+    def load_small(self, snapshot: Snapshot, name: str | None) -> View | None:
+        """Load an area for a head that was current a moment ago. None means: call `sync`."""
+        if name is None or name in self.tables or _large(area := snapshot.head.areas[name]):
+            return None
+        pages = self.store.tables.area(snapshot.entry.vault, area.origin)
+        try:
+            return snapshot, self._load(snapshot, name, None, pages)
+        except IntegrityError:  # only one snapshot of head and pages can tell a write from damage
+            return None
 
     def _adopt(self, snapshot: Snapshot) -> None:
         for name, table in list(self.tables.items()):
@@ -159,13 +171,17 @@ class State:
         return removed
 
 
+def _large(area: AreaHead) -> bool:
+    return area.records * (4 * area.dimension + 1024) > _STREAM_BYTES
+
+
 def _guess(known: Snapshot | None, name: str | None, table: Table | None) -> Wanted | None:
     """Which pages to ask for along with the new head, going by the last one."""
     if table:
         return Wanted(table.area.origin, table.version, many=False)
     if known is None or name is None or (area := known.head.areas.get(name)) is None:
         return None
-    return Wanted(area.origin, many=area.records * (4 * area.dimension + 1024) > _STREAM_BYTES)
+    return Wanted(area.origin, many=_large(area))
 
 
 def _check_fit(area: AreaHead | None, added: Batch, removed: int, other_areas: int) -> None:

@@ -31,6 +31,8 @@ _SCHEMA = {
 }
 _BOUNDED_PAGE = f"""length(address) = 16 AND length(link) < 256
     AND length(vectors) < {_MAX_BOX} AND length(texts) < {_MAX_TEXTS}"""
+_PAGES = f"""SELECT address, link, vectors, texts FROM privrag_pages
+    WHERE {_BOUNDED_PAGE} AND vault = ?1"""
 _VAULT = "(SELECT vault FROM privrag_directory WHERE locator = ?1)"
 _LATEST = "(SELECT max(version) FROM privrag_history WHERE vault = privrag_heads.vault)"
 _ENTRY, _HEAD, _HISTORY, _PAGE = range(4)
@@ -196,12 +198,13 @@ class Tables:
             stored = (StoredPage(*_bytes(row[2:])) for row in pages)
             yield Status(entry, head, tag, latest, history, stored)
 
+    def area(self, vault: bytes, area: bytes) -> list[StoredPage]:
+        """All pages of a small area."""
+        rows = self._run(f"{_PAGES} AND area = ?2", [vault, area])
+        return [StoredPage(*_bytes(row)) for row in rows]
+
     def page(self, vault: bytes, address: bytes) -> StoredPage | None:
-        rows = self._run(
-            "SELECT address, link, vectors, texts FROM privrag_pages"
-            f" WHERE vault = ?1 AND address = ?2 AND {_BOUNDED_PAGE}",
-            [vault, address],
-        )
+        rows = self._run(f"{_PAGES} AND address = ?2", [vault, address])
         return StoredPage(*_bytes(rows[0])) if rows else None
 
     def put_page(
