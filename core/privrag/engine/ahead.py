@@ -7,7 +7,7 @@ from itertools import chain, islice, starmap
 from typing import Any, TypeVar
 
 Result = TypeVar("Result")
-_AT_ONCE = 5
+_AT_ONCE = 3
 
 
 def ahead(function: Callable[..., Result], jobs: Iterable[tuple[Any, ...]]) -> Iterator[Result]:
@@ -21,7 +21,7 @@ def ahead(function: Callable[..., Result], jobs: Iterable[tuple[Any, ...]]) -> I
             except RuntimeError:  # no thread starts once the interpreter has begun to exit
                 jobs = chain(batch, jobs)
                 break
-            if len(pending) > 2:
+            if len(pending) > 1:
                 yield from pending.popleft().result()
         for future in pending:
             yield from future.result()

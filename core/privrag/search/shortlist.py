@@ -20,8 +20,11 @@ class Shortlist:
     """Codes for unit vectors, row for row. `blocks` yields all of them, in order."""
 
     def __init__(self, dimension: int, blocks: Callable[[], Iterator[Floats]]) -> None:
-        ends = np.concatenate([(block.min(axis=0), block.max(axis=0)) for block in blocks()])
-        self._low, self._high = ends.min(axis=0), ends.max(axis=0)
+        self._low = np.full(dimension, np.inf, np.float32)
+        self._high = -self._low
+        for block in blocks():
+            np.minimum(self._low, block.min(axis=0), out=self._low)
+            np.maximum(self._high, block.max(axis=0), out=self._high)
         self._range = self._high - self._low
         self._tolerance = float(self._range.mean()) / _LEVELS / 2
         self._index: Any = faiss.IndexSQFastScan(

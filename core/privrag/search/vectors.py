@@ -10,7 +10,7 @@ import numpy as np
 
 from privrag.search.shortlist import Floats, Mask, Rows, Shortlist
 
-_BLOCK_FLOATS = 1 << 17
+_BLOCK_FLOATS = 1 << 15
 _MAPPED_FLOATS = 1 << 18
 _SHORTLIST_FLOATS = 1 << 19
 """Below this many numbers, a full scan is as quick as a shortlist."""

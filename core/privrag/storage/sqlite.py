@@ -176,6 +176,7 @@ class SQLite(_Engine):
         except IndexError:
             connection = _connect(Path(self._path).as_uri() + "?mode=rw")
             connection.execute(f"PRAGMA synchronous = {'FULL' if self._durable else 'NORMAL'}")
+            connection.execute("PRAGMA cache_size = -512")  # KiB; pages are read only once
             connection.execute(f"PRAGMA journal_size_limit = {32 << 20}")
             return connection
 
