@@ -2,6 +2,7 @@
 
 import fnmatch
 import glob
+import inspect
 import operator
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator, Mapping
@@ -30,6 +31,7 @@ _OPERATORS = (
     *_ON_TEXT,
     *_NEGATIONS,
 )
+_NO_ANSWER = "a filter function must return its answer: it cannot be async or give a generator"
 _LISTS = (list, tuple, set, frozenset)
 
 
@@ -132,6 +134,8 @@ def parse(filter: Filter | None) -> Condition | Predicate | None:
         return None
     if not callable(filter):
         return _Parser().filter(filter, 1)
+    if inspect.iscoroutinefunction(filter):  # say so even if the vault is empty
+        raise InvalidTypeError(_NO_ANSWER)
     return partial(_answer, filter)
 
 
@@ -141,9 +145,7 @@ def _answer(function: Predicate, metadata: dict[str, Any]) -> object:
     if type(answer) is not bool and isinstance(answer, Iterator | Awaitable | AsyncIterator):
         if isinstance(answer, Coroutine):
             answer.close()
-        raise InvalidTypeError(
-            "a filter function must return its answer: it cannot be async or give a generator"
-        )
+        raise InvalidTypeError(_NO_ANSWER)
     return answer
 
 
