@@ -38,7 +38,11 @@ class _Transaction(Transaction):
 
 def _connect(uri: str) -> sqlite3.Connection:
     connection = sqlite3.connect(
-        uri, _BUSY_MILLISECONDS / 1000, uri=True, isolation_level=None, check_same_thread=False
+        uri,
+        timeout=_BUSY_MILLISECONDS / 1000,
+        uri=True,
+        isolation_level=None,
+        check_same_thread=False,
     )
     connection.text_factory = bytes
     connection.execute("PRAGMA secure_delete = ON")
