@@ -5,7 +5,6 @@ from privrag.engine import sharing
 from privrag.engine.access import PublicAccess
 from privrag.engine.amendment import Progress
 from privrag.engine.sharing import GroupAccess
-from privrag.errors import InvalidTypeError
 from privrag.vault import Vault
 
 
@@ -32,8 +31,7 @@ class Group(Vault):
         If the user was re-keyed or created again since the last grant, this re-keys the group.
         """
         user = inputs.name(user, "a user's name")
-        if not isinstance(write, bool):
-            raise InvalidTypeError(f"write must be True or False, not {type(write).__name__}")
+        write = inputs.flag(write, "write")
         with self._access.amending(progress, user) as (amendment, group, owner):
             sharing.grant(amendment, group, owner, user, write)
 

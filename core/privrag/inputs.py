@@ -40,6 +40,12 @@ def name(value: object, what: str) -> str:
     return str.__str__(value)
 
 
+def flag(value: object, what: str) -> bool:
+    if not isinstance(value, bool):
+        raise InvalidTypeError(f"{what} must be True or False, not {type(value).__name__}")
+    return value
+
+
 def count(value: object, what: str) -> int:
     if type(value) is not int and (isinstance(value, bool) or not isinstance(value, Integral)):
         raise InvalidTypeError(f"{what} must be an integer, not {type(value).__name__}")

@@ -14,7 +14,7 @@ from privrag.engine.cache import Cache
 from privrag.engine.directory import USER
 from privrag.engine.opening import FORMAT, Mode, PathLike, open_store
 from privrag.engine.store import ROOT, Store
-from privrag.errors import AlreadyExistsError, ClosedError, InvalidTypeError, InvalidValueError
+from privrag.errors import AlreadyExistsError, ClosedError, InvalidValueError
 from privrag.opaque import Opaque
 from privrag.private import PrivateVault
 from privrag.results import GroupName
@@ -151,8 +151,7 @@ class KnowledgeBase(Opaque):
         owners' groups that the user was in, which those owners should `rekey`.
         """
         user = inputs.name(user, "a user's name")
-        if not isinstance(groups, bool):
-            raise InvalidTypeError(f"groups must be True or False, not {type(groups).__name__}")
+        groups = inputs.flag(groups, "groups")
         with self._store:
             return users.erase(self._cache, user, groups)
 
