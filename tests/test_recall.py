@@ -1,9 +1,11 @@
 """The shortlist finds what a full scan finds, also on vectors that quantise badly."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
-from privrag import Key, KnowledgeBase
+from privrag import Key, KnowledgeBase, limits
 from privrag.search.shortlist import Shortlist
 
 SIZE, DIMENSION, QUERIES, K = 8000, 128, 150, 10
@@ -51,7 +53,7 @@ def vault():
 def proposals(monkeypatch):
     """Counts uses of the shortlist, so that a test cannot pass on full scans alone."""
     calls, propose = [], Shortlist.propose
-    monkeypatch.setattr(Shortlist, "propose", lambda *a: calls.append(1) or propose(*a))
+    monkeypatch.setattr(Shortlist, "propose", lambda *a: calls.append(a[0]) or propose(*a))
     return calls
 
 
@@ -114,3 +116,80 @@ def test_exact_scans_everything(vault, proposals):
     for row in range(30):
         assert vault.search(vectors[row], 1, exact=True)[0].id == str(row)
     assert not proposals
+
+
+def units(vectors):
+    return (vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).astype(np.float32)
+
+
+def shortlist_of(vectors, bits):
+    blocks = partial(np.array_split, vectors, 4)
+    return Shortlist(lambda: iter(blocks()), np.ones(len(vectors), np.bool_), bits)
+
+
+def exceeded(shortlist, vectors, queries):
+    """For each query and each row that is no stray, whether its cosine is above its ceiling."""
+    above = np.zeros((len(queries), len(vectors)), np.bool_)
+    for query, row_of in zip(queries, above, strict=True):
+        rows, ceilings = shortlist.propose(query, len(vectors), None)
+        row_of[rows[rows >= 0]] = (vectors[rows] @ query > ceilings + 1e-6)[rows >= 0]
+    return np.delete(above, shortlist.strays, axis=1)
+
+
+@pytest.mark.parametrize("bits", [1, 2, 4])
+@pytest.mark.parametrize("kind", sorted({*KINDS, "one hot"} - {"near duplicates"}))
+def test_a_cosine_exceeds_its_ceiling_about_once_in_a_thousand(kind, bits):
+    """Twelve heaps of near duplicates make too few independent pairs for such a rate."""
+    rng = np.random.default_rng(5)
+    make = KINDS.get(kind, lambda rng, n: np.eye(DIMENSION)[rng.integers(DIMENSION, size=n)])
+    vectors = units(make(rng, 1000) + 1e-9)
+    queries = np.concatenate([vectors[:100], -vectors[:100], units(clustered(rng, 100))])
+    assert exceeded(shortlist_of(vectors, bits), vectors, queries).mean() < 0.0015
+
+
+@pytest.mark.parametrize("dimension", [1, 2, 7, 33, 1536, 4000, limits.DIMENSION])
+def test_ceilings_hold_in_any_dimension_at_every_fineness(dimension):
+    vectors = units(np.random.default_rng(6).standard_normal((300, dimension)))
+    shortlist = shortlist_of(vectors, 1)
+    while True:
+        assert exceeded(shortlist, vectors, vectors[:40]).mean() < 0.003
+        if not shortlist.refinable:
+            break
+        shortlist = shortlist_of(vectors, 2 * shortlist.bits)
+
+
+@pytest.mark.parametrize("bits", [1, 2, 4])
+def test_rows_put_later_get_the_codes_of_a_fresh_shortlist(bits):
+    rng = np.random.default_rng(7)
+    vectors = units(rng.standard_normal((301, DIMENSION)))
+    shortlist = shortlist_of(vectors[:70], bits)
+    vectors[[3, 40, 69]] *= -1
+    for rows in ([40, 3, 70], [69], range(71, 300), [300]):
+        shortlist.put(np.array(rows), vectors[rows])
+    ours, fresh = (
+        s.propose(vectors[3], 99, None) for s in (shortlist, shortlist_of(vectors, bits))
+    )
+    assert ours.rows.tolist() == fresh.rows.tolist()
+
+
+@pytest.mark.parametrize(("kind", "finer"), [("clustered", False), ("gaussian", True)])
+def test_codes_get_finer_only_where_coarse_ones_rule_out_little(vault, proposals, kind, finer):
+    rng = np.random.default_rng(8)
+    add(vault, vectors := KINDS[kind](rng, SIZE))
+    assert recall(vault, vectors, KINDS[kind](rng, QUERIES)) >= 0.999
+    assert (proposals[-1].bits > 1) == finer
+
+
+@pytest.mark.parametrize("zeros", [3, 500])
+def test_zero_vectors_and_free_rows_beside_a_common_offset(vault, proposals, zeros):
+    rng = np.random.default_rng(9)
+    vectors = KINDS["common offset"](rng, SIZE)
+    vectors[:zeros] = 0
+    add(vault, vectors)
+    vault.delete(map(str, range(SIZE - 600, SIZE)))
+    assert recall(vault, vectors[:-600], vectors[1000:1100]) >= 0.999
+    assert recall(vault, vectors[:-600], -vectors[1000:1010]) == 1
+    add(vault, vectors[-600:-599], SIZE - 600)
+    before = proposals[-1]
+    vault.search(vectors[-600])
+    assert proposals[-1] is before  # free rows are no strays, so the add built nothing anew

@@ -11,9 +11,9 @@ from privrag.engine.head import AreaHead
 from privrag.engine.locks import SharedLock
 from privrag.engine.pages import Opened, Page, Serials
 from privrag.errors import IntegrityError
+from privrag.search.arrays import Floats, Rows
 from privrag.search.columns import Record
 from privrag.search.index import Index
-from privrag.search.shortlist import Floats, Rows
 
 _ID_BYTES = 170
 _ROW_BYTES = 48

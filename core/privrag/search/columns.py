@@ -11,8 +11,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from privrag import codec
+from privrag.search.arrays import Mask, Rows
 from privrag.search.filters import COMPARISONS, ID, MISSING, Check, Condition, checks_in, value_of
-from privrag.search.shortlist import Mask, Rows
 
 Record: TypeAlias = Sequence[Any]
 """A chunk's id, text and metadata."""

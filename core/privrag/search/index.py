@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
+from privrag.search.arrays import Floats, Mask, Rows
 from privrag.search.columns import Columns, Record
 from privrag.search.filters import Check, Condition, Join, Predicate
-from privrag.search.shortlist import Floats, Mask, Rows
 from privrag.search.vectors import Vectors
 
 if TYPE_CHECKING:

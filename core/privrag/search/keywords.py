@@ -8,8 +8,8 @@ from heapq import nlargest
 import numpy as np
 
 from privrag.search import words
+from privrag.search.arrays import Mask, Rows
 from privrag.search.postings import K1, Committed, Keys, Recent, Scores, Weights, rarity
-from privrag.search.shortlist import Mask, Rows
 
 _RECENT = 256
 _FEW_ROWS = 2048

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from tantivy import Occur, Query
 
 from privrag.search import words
-from privrag.search.shortlist import Rows
+from privrag.search.arrays import Rows
 
 Keys: TypeAlias = Rows
 Scores: TypeAlias = NDArray[np.float64]

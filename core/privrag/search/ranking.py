@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from privrag.results import Hit
-from privrag.search.shortlist import Floats
+from privrag.search.arrays import Floats
 from privrag.search.sources import Source
 
 _Candidate: TypeAlias = tuple[float, Source, int]

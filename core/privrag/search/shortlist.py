@@ -1,81 +1,122 @@
-"""FAISS's 4-bit fast scan, which proposes rows for exact scoring."""
+"""FAISS's fast scan over codes of a few bits a dimension, which proposes rows for exact scoring."""
 
 from collections.abc import Callable, Iterator
-from math import sqrt
-from typing import Any, TypeAlias
+from functools import reduce
+from itertools import product
+from typing import Any, NamedTuple
 
 import faiss
 import numpy as np
 from numpy.typing import NDArray
 
-Floats: TypeAlias = NDArray[np.float32]
-Rows: TypeAlias = NDArray[np.int64]
-Mask: TypeAlias = NDArray[np.bool_]
+from privrag.search.arrays import Floats, Mask, Rows
+from privrag.search.rotation import Rotation
 
-_LEVELS = 15
-_DEVIATIONS = 4.5
+
+class _Rounding(NamedTuple):
+    """Even steps for a Gaussian of variance 1, and what they do to an inner product with it.
+
+    It shrinks by `gain`. With that undone, the error for a unit query has a standard deviation of
+    at most `error`, whether the query is orthogonal to the vector or parallel.
+    """
+
+    step: float
+    gain: float
+    error: float
+
+
+_ROUNDINGS = {
+    1: _Rounding(1.596, 0.637, 0.76),
+    2: _Rounding(1.0, 0.883, 0.43),
+    4: _Rounding(0.4, 0.998, 0.14),
+}
+_DEVIATIONS = 3.1
+"""A Gaussian falls this far below its mean less than once in 1,000."""
+_LONGEST_REFINED = 8400
+"""Bits in a code. The scan adds up in 16 bits, which would blur a longer one."""
+_LOWEST_FLOOR, _HIGHEST_FLOOR = 0.1, 0.9999
+
+
+class Proposal(NamedTuple):
+    """Rows, best first, and the score that each of them hardly ever exceeds."""
+
+    rows: Rows
+    ceilings: Floats
+
+
+def _fitted(blocks: Callable[[], Iterator[Floats]], live: Mask) -> Rotation:
+    """Around the mean direction, with a floor that one live row in 2,000 is under."""
+    total = reduce(np.add, (block.sum(axis=0) for block in blocks())).astype(np.float64)
+    axis = (total / max(np.linalg.norm(total), 1e-20)).astype(np.float32)
+    along = np.concatenate([np.vecdot(block, axis) for block in blocks()])[live]
+    floor = float(np.partition(along, len(along) // 2000)[len(along) // 2000])
+    return Rotation(axis, min(floor, _HIGHEST_FLOOR) if floor > _LOWEST_FLOOR else 0)
 
 
 class Shortlist:
-    """Codes for unit vectors, row for row. `blocks` yields all of them, in order."""
+    """Codes for unit vectors, row for row. `blocks` yields all rows in order, free ones as zero."""
 
-    def __init__(self, dimension: int, blocks: Callable[[], Iterator[Floats]]) -> None:
-        self._low = np.full(dimension, np.inf, np.float32)
-        self._high = -self._low
-        for block in blocks():
-            np.minimum(self._low, block.min(axis=0), out=self._low)
-            np.maximum(self._high, block.max(axis=0), out=self._high)
-        self._range = self._high - self._low
-        self._tolerance = float(self._range.mean()) / _LEVELS / 2
-        self._index: Any = faiss.IndexSQFastScan(
-            dimension, faiss.ScalarQuantizer.QT_4bit, faiss.METRIC_INNER_PRODUCT
-        )
-        self._index.train(np.stack([self._low, self._high]))
-        for block in blocks():
-            self._index.add(block)
-        self.strays: Rows = np.empty(0, np.int64)
-        """Rows added later that lie outside the trained ranges, so their codes prove nothing."""
+    def __init__(self, blocks: Callable[[], Iterator[Floats]], live: Mask, bits: int) -> None:
+        self.bits = bits
+        self._rotation = _fitted(blocks, live)
+        self.code_bytes = self._rotation.width * bits // 8
+        step, gain, error = _ROUNDINGS[bits]
+        self._step, self._margin = step, _DEVIATIONS * error
+        levels = (np.arange(2**bits) - (2**bits - 1) / 2) * step / gain
+        nibbles = np.array(list(product(levels, repeat=4 // bits)), np.float32)[:, ::-1]
+        self._centroids = np.tile(nibbles.ravel(), 2 * self.code_bytes)
+        codes, outside = zip(*map(self._encoded, blocks()), strict=True)
+        self._index = self._scan_of(np.concatenate(codes))
+        self.strays: Rows = np.flatnonzero(np.concatenate(outside) & live)
+        """Rows that the rotation was not made for, so their codes prove nothing."""
+
+    @property
+    def refinable(self) -> bool:
+        return 2 * self.bits in _ROUNDINGS and 16 * self.code_bytes <= _LONGEST_REFINED
+
+    def _encoded(self, units: Floats) -> tuple[NDArray[np.uint8], Mask]:
+        rotated, outside = self._rotation.of_rows(units)
+        if self.bits == 1:
+            return np.packbits(rotated > 0, axis=1, bitorder="little"), outside
+        levels = np.clip(rotated / self._step + 2 ** (self.bits - 1), 0, 2**self.bits - 1)
+        parts, each = levels.astype(np.uint8), 8 // self.bits
+        shifted = [parts[:, n::each] << n * self.bits for n in range(each)]
+        return np.bitwise_or.reduce(shifted), outside
+
+    def _scan_of(self, codes: NDArray[np.uint8]) -> Any:
+        """FAISS would search for each code among the centroids, which is many times slower."""
+        width, metric = self._rotation.width, faiss.METRIC_INNER_PRODUCT
+        plain = faiss.IndexPQ(width, 2 * self.code_bytes, 4, metric)
+        faiss.copy_array_to_vector(self._centroids, plain.pq.centroids)
+        plain.is_trained = True
+        plain.add_sa_codes(codes)
+        return faiss.IndexPQFastScan(plain)
 
     def put(self, rows: Rows, units: Floats) -> None:
         """Overwrite known rows in place, then append the rest, which follow on in order."""
+        new_codes, outside = self._encoded(units)
         known = int(np.count_nonzero(rows < self._index.ntotal))
         if known:
             packer, codes = self._index.get_CodePacker(), self._index.codes
             blocks = faiss.rev_swig_ptr(codes.get(), codes.size()).reshape(-1, packer.block_size)
-            new_codes = self._index.sq.compute_codes(units[:known])
-            for row, code in zip(rows[:known].tolist(), new_codes, strict=True):
+            for row, code in zip(rows[:known].tolist(), new_codes, strict=False):
                 packer.pack_1(code, row, blocks)
         if known < len(rows):
-            self._index.add(units[known:])
-        clipped = units - np.minimum(np.maximum(units, self._low), self._high)
-        outside = rows[np.vecdot(clipped, clipped) > self._tolerance**2]
-        if len(outside):
-            self.strays = np.union1d(self.strays, outside)
+            self._index.merge_from(self._scan_of(new_codes[known:]))
+        if outside.any():
+            self.strays = np.union1d(self.strays, rows[outside])
 
-    def propose(self, query: Floats, count: int, mask: Mask | None) -> tuple[Rows, Floats]:
-        """Up to `count` rows that the mask allows, with estimated scores, best first."""
+    def propose(self, query: Floats, count: int, mask: Mask | None) -> Proposal:
+        """The best `count` rows that the mask allows. A row is -1 where the scan found no more."""
         parameters = None
         if mask is not None:
             bitmap = np.packbits(mask, bitorder="little")
             selector = faiss.IDSelectorBitmap(bitmap)
             parameters = faiss.SearchParameters()
             parameters.sel = selector
-        estimates, rows = self._index.search(query[None], count, params=parameters)
-        if rows[0, -1] < 0:
-            return rows[rows >= 0], estimates[rows >= 0]
-        return rows[0], estimates[0]
-
-    def margin(self, query: Floats, errors: Floats) -> float:
-        """How far above its estimate an unseen row may score, given the errors of seen ones.
-
-        Codes round each component to a step of its range. The scan rounds again, to units that
-        fit each dimension in 8 bits and their sum in 16, which blinds it to the narrowest ones.
-        """
-        magnitudes = np.abs(query)
-        spans = magnitudes * self._range
-        unit = max(spans.item(spans.argmax()) / 255, magnitudes.dot(self._range).item() / 65535)
-        variance = (spans.dot(spans).item() / _LEVELS**2 + unit * unit * len(spans)) / 12
-        unseen = sum(spans[spans < unit].tolist()) / 2
-        seen = errors.tolist()
-        expected = sum(seen) / len(seen) + _DEVIATIONS * sqrt(variance) + unseen
-        return float(max(expected, errors.item(errors.argmax())))
+        rotated, length, offset = self._rotation.of_query(query)
+        ceilings, rows = np.empty(count, np.float32), np.empty(count, np.int64)
+        point = faiss.swig_ptr
+        self._index.search_c(1, point(rotated), count, point(ceilings), point(rows), parameters)
+        ceilings += offset + self._margin * length
+        return Proposal(rows, ceilings)

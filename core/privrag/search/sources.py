@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from privrag import codec, inputs
 from privrag.errors import InvalidValueError
 from privrag.results import Chunk, Hit
+from privrag.search.arrays import Floats, Rows
 from privrag.search.columns import Record
 from privrag.search.filters import Check, Condition, Join, Predicate
 from privrag.search.index import Index, Records
-from privrag.search.shortlist import Floats, Rows
 
 if TYPE_CHECKING:
     from privrag.search.keywords import Keywords

@@ -8,13 +8,14 @@ from contextlib import suppress
 import faiss
 import numpy as np
 
-from privrag.search.shortlist import Floats, Mask, Rows, Shortlist
+from privrag.search.arrays import Floats, Mask, Rows
+from privrag.search.shortlist import Shortlist
 
 _BLOCK_FLOATS = 1 << 15
 _MAPPED_FLOATS = 1 << 18
 _SHORTLIST_FLOATS = 1 << 19
 """Below this many numbers, a full scan is as quick as a shortlist."""
-_SCANS_BEFORE_SHORTLIST = 8
+_SCANS_BEFORE_SHORTLIST = 12
 
 
 class _OneThread:
@@ -63,7 +64,10 @@ class Vectors:
         self._free: list[int] = []
         self._shortlist: Shortlist | None = None
         self._building = threading.Lock()
-        self._rows_scanned = 0
+        self._rows_wasted = 0
+        """Rows scored exactly that a shortlist, or a finer one, would have ruled out."""
+        self._breadth = 1.0
+        """Scales the first shortlist, so that about one search in ten needs a wider one."""
 
     @property
     def count(self) -> int:
@@ -71,7 +75,8 @@ class Vectors:
 
     @property
     def nbytes(self) -> int:
-        return self.size * self.dimension * (9 if self._shortlist else 8) // 2
+        shortlist = self._shortlist
+        return self.size * (4 * self.dimension + (shortlist.code_bytes if shortlist else 0))
 
     def live(self) -> Mask:
         return self._live[: self.size].copy()
@@ -108,7 +113,7 @@ class Vectors:
             with _OneThread():
                 self._shortlist.put(rows, self.units(where))
                 if len(self._shortlist.strays) > 64 + self.size // 64:
-                    self._shortlist = Shortlist(self.dimension, self._blocks)
+                    self._build(self._shortlist.bits)
         return rows
 
     def remove(self, rows: Rows) -> None:
@@ -120,7 +125,11 @@ class Vectors:
         """Build the shortlist now if the vectors that these replace had one."""
         if old._shortlist and self.size * self.dimension > _SHORTLIST_FLOATS:
             with _OneThread():
-                self._shortlist = Shortlist(self.dimension, self._blocks)
+                self._build(old._shortlist.bits)
+
+    def _build(self, bits: int) -> None:
+        self._shortlist = Shortlist(self._blocks, self._live[: self.size], bits)
+        self._rows_wasted, self._breadth = 0, 1.0
 
     def _blocks(self) -> Iterator[Floats]:
         step = max(32, _BLOCK_FLOATS // self.dimension // 32 * 32)
@@ -141,48 +150,70 @@ class Vectors:
 
     def nearest(self, query: Floats, k: int, mask: Mask | None, exact: bool) -> tuple[Rows, Floats]:
         """The best k rows and their exact scores. A mask must allow live rows only."""
+        allowed = self.count if mask is None else int(np.count_nonzero(mask))
         if mask is None and self._free:
             mask = self._live[: self.size]
-        allowed = self.size if mask is None else int(np.count_nonzero(mask))
+        count = 16 * k + 64 + allowed // 400
         with _OneThread():
-            if not exact and allowed > max(self.size // 16, _SHORTLIST_FLOATS // self.dimension):
-                found = self._through_shortlist(query, k, mask, allowed)
+            if not exact and allowed > max(self._scan_cost(), 3 * count):
+                found = self._through_shortlist(query, k, count, mask, allowed)
                 if found is not None:
                     return found
             rows = np.arange(self.size) if mask is None else np.flatnonzero(mask)
             return _best(rows, self._scores(query, rows), k)
 
-    def _shortlist_if_it_pays(self, allowed: int) -> Shortlist | None:
-        """Build the shortlist once full scans have cost a fair part of what building does."""
-        if self._shortlist is None:
-            self._rows_scanned += allowed
-            due = self._rows_scanned > _SCANS_BEFORE_SHORTLIST * self.size
-            if due and self._building.acquire(blocking=False):
-                try:
-                    self._shortlist = self._shortlist or Shortlist(self.dimension, self._blocks)
-                finally:
-                    self._building.release()
-        return self._shortlist
+    def _scan_cost(self) -> int:
+        """How many rows can be scored exactly in the time that a scan of the codes takes."""
+        bits = self._shortlist.bits if self._shortlist else 1
+        return max(self.size * bits // 32, _SHORTLIST_FLOATS // self.dimension)
+
+    def _note_waste(self, used: Shortlist | None, rows: int) -> None:
+        """Build a shortlist, or one twice as fine, once the lack has cost what building does."""
+        self._rows_wasted = max(0, self._rows_wasted + rows)
+        due = self._rows_wasted > _SCANS_BEFORE_SHORTLIST * self.size
+        if due and (not used or used.refinable) and self._building.acquire(blocking=False):
+            try:
+                if self._shortlist is used:
+                    self._build(2 * used.bits if used else 1)
+            finally:
+                self._building.release()
 
     def _through_shortlist(
-        self, query: Floats, k: int, mask: Mask | None, allowed: int
+        self, query: Floats, k: int, count: int, mask: Mask | None, allowed: int
     ) -> tuple[Rows, Floats] | None:
         """Widen the shortlist until no row outside it can be expected to beat the k-th hit."""
-        shortlist = self._shortlist_if_it_pays(allowed)
-        count = 6 * k + 32 + allowed // 1024
-        while shortlist and count < allowed // 4:
-            rows, estimates = shortlist.propose(query, count, mask)
-            if len(rows) < count:
-                break
-            scores = self._scores(query, rows)
-            ceiling = estimates[-1] + shortlist.margin(query, scores - estimates)
-            if len(strays := shortlist.strays):
-                others = set((strays if mask is None else strays[mask[strays]]).tolist())
-                more = np.array(list(others.difference(rows.tolist())), np.int64)
-                rows = np.concatenate([rows, more])
-                scores = np.concatenate([scores, self._scores(query, more)])
-            rows, scores = _best(rows, scores, k)
-            if scores[-1] > ceiling:
-                return rows, scores
-            count *= 6
-        return None
+        shortlist, scan = self._shortlist, self._scan_cost()
+        if shortlist is None:
+            self._note_waste(None, allowed)
+            return None
+        waste = -2 * (scan + count)  # what a finer shortlist would cost
+        count = min(int(count * self._breadth), allowed // 3)
+        found, scans = None, 0
+        while found is None and count <= allowed // 3:
+            found, scored = self._among(shortlist, query, k, count, mask)
+            waste += scan + count + scored
+            count, scans = 8 * count, scans + 1
+        sufficed = found is not None and scans == 1
+        self._breadth = min(max(self._breadth * (0.99 if sufficed else 1.1), 0.5), 8)
+        self._note_waste(shortlist, waste if found else waste + allowed)
+        return found
+
+    def _among(
+        self, shortlist: Shortlist, query: Floats, k: int, count: int, mask: Mask | None
+    ) -> tuple[tuple[Rows, Floats] | None, int]:
+        """The best k, if `count` proposals are enough, and how many rows were scored."""
+        rows, ceilings = shortlist.propose(query, count, mask)
+        if rows[-1] < 0:
+            return None, 0
+        scores = self._scores(query, rows[: 4 * k])
+        rivals = int(np.count_nonzero(ceilings >= np.sort(scores)[-k]))
+        if rivals > 4 * k:
+            scores = np.concatenate([scores, self._scores(query, rows[4 * k : rivals])])
+        rows = rows[: len(scores)]
+        if len(strays := shortlist.strays):
+            others = set((strays if mask is None else strays[mask[strays]]).tolist())
+            more = np.array(list(others.difference(rows.tolist())), np.int64)
+            rows = np.concatenate([rows, more])
+            scores = np.concatenate([scores, self._scores(query, more)])
+        best = _best(rows, scores, k)
+        return best if best[1][-1] > ceilings[-1] else None, len(rows)
