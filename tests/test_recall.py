@@ -193,3 +193,14 @@ def test_zero_vectors_and_free_rows_beside_a_common_offset(vault, proposals, zer
     before = proposals[-1]
     vault.search(vectors[-600])
     assert proposals[-1] is before  # free rows are no strays, so the add built nothing anew
+
+
+def test_a_late_row_of_a_large_vault_can_be_replaced(vault, proposals):
+    vectors = np.random.default_rng(10).standard_normal((40_000, 32))
+    add(vault, vectors)
+    recall(vault, vectors, vectors[:20])
+    vectors[-1] *= -1
+    add(vault, vectors[-1:], len(vectors) - 1)
+    proposals.clear()
+    assert recall(vault, vectors, vectors[-1:]) == 1
+    assert proposals

@@ -5,7 +5,7 @@ from contextlib import closing
 
 import numpy as np
 
-from privrag.engine.paging import PAGE_BYTES
+from privrag.engine.layout import PAGE_BYTES
 
 DIMENSION, CHARACTERS = 384, 800
 

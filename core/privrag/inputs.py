@@ -31,6 +31,10 @@ class Batch(NamedTuple):
     records: list[bytes]
     vectors: Floats
 
+    @property
+    def nbytes(self) -> int:
+        return self.vectors.nbytes + sum(map(len, self.records))
+
 
 def name(value: object, what: str) -> str:
     if not isinstance(value, str):
@@ -179,17 +183,18 @@ def _ids(values: object) -> list[str]:
     return ids
 
 
-def _batch(fields: list[list[Any]], vectors: Floats, limit: int, what: str) -> Batch:
+def _batch(columns: list[list[Any]], vectors: Floats, limit: int, what: str) -> Batch:
+    """Makes no lasting list for each row: the collections that would set off visit every float."""
     pack = codec.packer()
     records = []
-    for row, record in enumerate(fields):
+    for row, record in enumerate(map(list, zip(*columns, strict=True))):
         try:
             records.append(pack(record))
         except InvalidTypeError as error:
             raise InvalidTypeError(f"the {what} in row {row}: {error}") from None
         if len(records[-1]) > limit:
             raise InvalidValueError(f"the {what} in row {row} is larger than {limit >> 20} MiB")
-    last = {record[0]: row for row, record in enumerate(fields)}
+    last = dict(zip(columns[0], range(len(records)), strict=True))
     if len(last) < len(records):
         rows = list(last.values())
         return Batch(list(last), [records[row] for row in rows], vectors[rows])
@@ -214,8 +219,9 @@ def chunks(
     for what, length in lengths.items():
         if length != size:
             raise InvalidValueError(f"got {size} texts but {length} {what}")
-    fields = [list(row) for row in zip(all_ids, all_texts, all_metadatas, strict=True)]
-    return all_ids, _batch(fields, all_vectors, limits.CHUNK_BYTES, "chunk")
+    return all_ids, _batch(
+        [all_ids, all_texts, all_metadatas], all_vectors, limits.CHUNK_BYTES, "chunk"
+    )
 
 
 def entries(items: Mapping[str, Any] | Iterable[tuple[str, Any]]) -> Batch:
@@ -225,5 +231,5 @@ def entries(items: Mapping[str, Any] | Iterable[tuple[str, Any]]) -> Batch:
     keys = strings([key for key, _ in pairs], "keys")
     for _, value in pairs:
         codec.check_nesting(value, limits.ENTRY_BYTES)
-    fields = [[key, value] for key, (_, value) in zip(keys, pairs, strict=True)]
-    return _batch(fields, np.empty((len(fields), 0), np.float32), limits.ENTRY_BYTES, "entry")
+    columns = [keys, [value for _, value in pairs]]
+    return _batch(columns, np.empty((len(keys), 0), np.float32), limits.ENTRY_BYTES, "entry")

@@ -11,4 +11,4 @@ def url(request, tmp_path):
 @pytest.fixture
 def small_pages(monkeypatch):
     """A few chunks to a page, so that small tests cross many page boundaries."""
-    monkeypatch.setattr("privrag.engine.paging.PAGE_BYTES", 700)
+    monkeypatch.setattr("privrag.engine.layout.PAGE_BYTES", 700)

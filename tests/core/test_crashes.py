@@ -41,7 +41,7 @@ def kill_at_work(pick, progress, workers):
 
 
 def test_kill_9_during_writes(kb, vault, url, master, key, scheme, monkeypatch):
-    monkeypatch.setattr("privrag.engine.paging.PAGE_BYTES", 8000)
+    monkeypatch.setattr("privrag.engine.layout.PAGE_BYTES", 8000)
     pick, confirmed = random.Random(scheme), FORK.RawArray("i", 2)
 
     def writer(number):

@@ -65,7 +65,7 @@ def write_side_stores(vault):
     records.update(list(content.RECORDS), group_ids=list(content.RECORDS.values()))
 
 
-@patch("privrag.engine.paging.PAGE_BYTES", 700)
+@patch("privrag.engine.layout.PAGE_BYTES", 700)
 def write(path, scheme):
     with KnowledgeBase.create(str(path), Key.generate()) as kb:
         add(kb.public, content.PUBLIC)

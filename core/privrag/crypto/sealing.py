@@ -3,9 +3,11 @@
 import hashlib
 import hmac
 import os
+from functools import partial
 
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+from cryptography.hazmat.primitives.hmac import HMAC
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from privrag.errors import IntegrityError
@@ -60,11 +62,10 @@ def tag_of(box: bytes) -> bytes:
     return box[-_TAG:]
 
 
-def _mac(key: bytes, context: bytes, *parts: bytes | memoryview) -> bytes:
-    mac = hmac.new(key, len(context).to_bytes(4) + context, "sha256")
-    for part in parts:
-        mac.update(part)
-    return mac.digest()
+def _mac(key: bytes, context: bytes) -> HMAC:
+    mac = HMAC(key, _SHA256)
+    mac.update(len(context).to_bytes(4) + context)
+    return mac
 
 
 def seal(key: bytes, plaintext: bytes | memoryview, context: bytes) -> bytes:
@@ -74,17 +75,35 @@ def seal(key: bytes, plaintext: bytes | memoryview, context: bytes) -> bytes:
     padding = size.to_bytes(_LENGTH).rjust(padded_length(size + _LENGTH) - size, b"\0")
     encryptor = Cipher(algorithms.AES256(keys[:KEY_BYTES]), modes.CBC(header[_SALT:])).encryptor()
     parts = (header, encryptor.update(plaintext), encryptor.update(padding))
-    return b"".join((*parts, _mac(keys[KEY_BYTES:], context, *parts)))
+    mac = _mac(keys[KEY_BYTES:], context)
+    for part in parts:
+        mac.update(part)
+    return b"".join((*parts, mac.finalize()))
+
+
+class Unverified:
+    """`unseal` in two steps: call `absorb` once, on any thread, and then `open`."""
+
+    __slots__ = ("_box", "_key", "_mac", "absorb")
+
+    def __init__(self, key: bytes, box: bytes, context: bytes) -> None:
+        keys = derive(key, box[:_SALT], b"Seal", 2 * KEY_BYTES)
+        self._box, self._key, self._mac = box, keys[:KEY_BYTES], _mac(keys[KEY_BYTES:], context)
+        self.absorb = partial(self._mac.update, memoryview(box)[:-_TAG])
+
+    def open(self) -> memoryview:
+        box = self._box
+        size = len(box) - _HEADER - _TAG
+        genuine = hmac.compare_digest(self._mac.finalize(), tag_of(box))
+        if not genuine or size < _BLOCK or size % _BLOCK:
+            raise IntegrityError("stored data does not verify: the database was altered or damaged")
+        padded = bytearray(size + _BLOCK - 1)
+        cipher = Cipher(algorithms.AES256(self._key), modes.CBC(box[_SALT:_HEADER]))
+        cipher.decryptor().update_into(memoryview(box)[_HEADER:-_TAG], padded)
+        return memoryview(padded)[: int.from_bytes(padded[size - _LENGTH : size])]
 
 
 def unseal(key: bytes, box: bytes, context: bytes) -> memoryview:
-    size = len(box) - _HEADER - _TAG
-    keys = derive(key, box[:_SALT], b"Seal", 2 * KEY_BYTES)
-    unverified = memoryview(box)[:-_TAG]
-    genuine = hmac.compare_digest(_mac(keys[KEY_BYTES:], context, unverified), tag_of(box))
-    if not genuine or size < _BLOCK or size % _BLOCK:
-        raise IntegrityError("stored data does not verify: the database was altered or damaged")
-    padded = bytearray(size + _BLOCK - 1)
-    cipher = Cipher(algorithms.AES256(keys[:KEY_BYTES]), modes.CBC(box[_SALT:_HEADER]))
-    cipher.decryptor().update_into(unverified[_HEADER:], padded)
-    return memoryview(padded)[: int.from_bytes(padded[size - _LENGTH : size])]
+    unverified = Unverified(key, box, context)
+    unverified.absorb()
+    return unverified.open()

@@ -1,28 +1,39 @@
-"""Check and decrypt pages on a second thread, while this one fetches and indexes them."""
+"""Do the slow cryptography on a second thread, while this one moves pages in and out."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import chain, islice, starmap
-from typing import Any, TypeVar
+from itertools import chain, islice
+from operator import call
+from typing import TypeVar
 
+Item = TypeVar("Item")
 Result = TypeVar("Result")
-_AT_ONCE = 3
 
 
-def ahead(function: Callable[..., Result], jobs: Iterable[tuple[Any, ...]]) -> Iterator[Result]:
-    """`starmap`, with only a few results waiting. `jobs` is consumed on the calling thread."""
+def ahead(
+    jobs: Iterable[tuple[Item, Callable[[], Result]]], at_once: int
+) -> Iterator[tuple[Item, Result]]:
+    """Each item with the result of its chore, in order. `jobs` is consumed on the calling thread.
+
+    The other thread gets `at_once` chores at a time, and with 0 there is none. It helps only if a
+    chore runs next to no Python: every wait for the interpreter's lock puts a thread to sleep.
+    """
     jobs = iter(jobs)
-    pending: deque[Future[list[Result]]] = deque()
-    with ThreadPoolExecutor(1) as pool:
-        while batch := list(islice(jobs, _AT_ONCE)):
-            try:
-                pending.append(pool.submit(list, starmap(function, batch)))
-            except RuntimeError:  # no thread starts once the interpreter has begun to exit
-                jobs = chain(batch, jobs)
-                break
-            if len(pending) > 1:
-                yield from pending.popleft().result()
-        for future in pending:
-            yield from future.result()
-    yield from starmap(function, jobs)
+    pending: deque[tuple[tuple[Item, ...], Future[list[Result]]]] = deque()
+    if at_once:
+        with ThreadPoolExecutor(1) as pool:
+            while batch := list(islice(jobs, at_once)):
+                items, chores = zip(*batch, strict=True)
+                try:
+                    pending.append((items, pool.submit(list, map(call, chores))))
+                except RuntimeError:  # no thread starts once the interpreter has begun to exit
+                    jobs = chain(batch, jobs)
+                    break
+                if len(pending) > 1:
+                    items, future = pending.popleft()
+                    yield from zip(items, future.result(), strict=True)
+            for items, future in pending:
+                yield from zip(items, future.result(), strict=True)
+    for item, chore in jobs:
+        yield item, chore()

@@ -8,7 +8,9 @@ from typing import Any, TypeAlias
 from privrag.crypto import sealing
 from privrag.engine.directory import Directory, Entry
 from privrag.engine.head import NO_PAST, AreaHead, Head, Snapshot, seal_head
-from privrag.engine.pages import Content, read_pages
+from privrag.engine.layout import Layout
+from privrag.engine.loading import read_pages
+from privrag.engine.pages import Content
 from privrag.engine.paging import AreaWriter
 from privrag.engine.store import Admit, Store
 from privrag.errors import AlreadyExistsError, InvalidTypeError, StorageError
@@ -95,14 +97,19 @@ class Amendment:
         self._total += sum(area.records for s in snapshots for area in s.head.areas.values())
 
     def _reseal(self, before: Snapshot, after: Snapshot, area: AreaHead) -> AreaHead:
-        """Move an area to new addresses under the new key, holding one page at a time."""
+        """Move an area to new addresses under the new key, holding a few pages at a time."""
         vault = before.entry.vault
-        writer = AreaWriter(self.tables, after, area._replace(origin=sealing.new_address()), {})
-        take = partial(self.tables.page, vault)
-        for page, vectors in read_pages(before.scheme(area.origin), area, {}, take):
-            self.tables.drop_page(vault, page.place.address)
-            if len(vectors):
-                writer.write(Content(page.serials, page.records(), vectors))
+        moved = area._replace(origin=sealing.new_address())
+        writer = AreaWriter(self.tables, after, moved, Layout())
+
+        def contents() -> Iterator[Content]:
+            take = partial(self.tables.page, vault)
+            for page, vectors in read_pages(before.scheme(area.origin), area, Layout(), take):
+                self.tables.drop_page(vault, page.place.address)
+                if len(vectors):
+                    yield Content(page.serials, page.records(), vectors)
+
+        for _, vectors in writer.write(contents(), iter(()), many=area.large):
             self._done += len(vectors)
             if self._progress:
                 self._progress(self._done, self._total)

@@ -3,7 +3,8 @@
 from privrag.engine import rollback
 from privrag.engine.access import Access
 from privrag.engine.head import NO_PAST
-from privrag.engine.pages import read_stream
+from privrag.engine.layout import Layout
+from privrag.engine.loading import read_stream
 from privrag.errors import IntegrityError
 from privrag.storage.tables import Wanted
 
@@ -23,7 +24,7 @@ def verify(access: Access) -> None:
                 continue  # the area was started afresh meanwhile
             pending.pop()
             if now:
-                for page, _ in read_stream(snapshot.scheme(now.origin), now, {}, pages):
+                for page, _ in read_stream(snapshot.scheme(now.origin), now, Layout(), pages):
                     page.texts()
     with store.tables.status(store.directory.locator(subject), 0) as status:
         whole = rollback.descends(snapshot, status.history, 0, NO_PAST)

@@ -13,6 +13,7 @@ CHUNKS = ""
 """The name of the area that holds a vault's chunks."""
 NO_PAST = bytes(32)
 _VECTOR_BYTES_PER_PAGE = 1 << 20
+_LARGE_BYTES = 8 << 20
 
 
 class AreaHead(NamedTuple):
@@ -24,6 +25,11 @@ class AreaHead(NamedTuple):
     next_serial: int
     listing: bytes
     digest: bytes
+
+    @property
+    def large(self) -> bool:
+        """Whether its pages are worth streaming, and a second thread."""
+        return self.records * (4 * self.dimension + 1024) > _LARGE_BYTES
 
 
 class Head(NamedTuple):
@@ -50,17 +56,19 @@ class Snapshot(NamedTuple):
     head: Head
     tag: bytes
     key: bytes
+    trail: bytes
+    """The running hash up to and including this head."""
 
     def __repr__(self) -> str:
         return f"<Snapshot {self.head.version}>"
 
-    @property
-    def trail(self) -> bytes:
-        """The running hash up to and including this head."""
-        return sealing.digest(self.head.past, self.tag)
-
     def scheme(self, origin: bytes) -> Scheme:
         return SCHEMES[self.entry.scheme](self.key, self.entry.vault, origin)
+
+
+def _snapshot(entry: Entry, head: Head, box: bytes, key: bytes) -> Snapshot:
+    tag = sealing.tag_of(box)
+    return Snapshot(entry, head, tag, key, sealing.digest(head.past, tag))
 
 
 def _context(entry: Entry) -> bytes:
@@ -70,7 +78,7 @@ def _context(entry: Entry) -> bytes:
 def seal_head(entry: Entry, head: Head, key: bytes) -> tuple[Snapshot, bytes]:
     areas = {name: list(area) for name, area in head.areas.items()}
     box = sealing.seal(key, codec.pack(head._asdict() | {"areas": areas}), _context(entry))
-    return Snapshot(entry, head, sealing.tag_of(box), key), box
+    return _snapshot(entry, head, box, key), box
 
 
 def _well_formed(head: Head, scheme: type[Scheme]) -> bool:
@@ -99,4 +107,4 @@ def open_head(entry: Entry, box: bytes | None, tag: bytes | None, key: bytes) ->
         raise IntegrityError("the vault's head is malformed")
     if head.entry != entry.digest:
         raise IntegrityError("the vault's head and its directory entry do not belong together")
-    return Snapshot(entry, head, sealing.tag_of(box), key)
+    return _snapshot(entry, head, box, key)

@@ -1,8 +1,8 @@
-"""Pages: some records with their vectors, sealed in two parts, and checked against the head."""
+"""Pages: some records with their vectors, sealed in two parts."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from itertools import islice, pairwise, starmap
+from itertools import accumulate, pairwise, starmap
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -10,8 +10,6 @@ from numpy.typing import NDArray
 
 from privrag.crypto import sealing
 from privrag.engine.ahead import ahead
-from privrag.engine.head import AreaHead
-from privrag.errors import IntegrityError
 from privrag.inputs import Floats
 from privrag.schemes import Place, Scheme
 from privrag.storage.tables import StoredPage
@@ -19,7 +17,7 @@ from privrag.storage.tables import StoredPage
 Serials: TypeAlias = NDArray[np.int64]
 PER_RECORD = 12
 """Bytes beside each vector: the record's serial number and where it ends among the texts."""
-_FLOATS_FOR_THREADS = 1 << 21
+_SEALED_AT_ONCE, _OPENED_AT_ONCE = 1, 6
 
 
 class Content(NamedTuple):
@@ -72,24 +70,48 @@ class Page:
 
 
 Opened: TypeAlias = tuple[Page, Floats]
+_Draft: TypeAlias = tuple[Place, Serials, NDArray[np.uint32], bytes, bytes, Floats]
+_Arrived: TypeAlias = tuple[Place, StoredPage, sealing.Unverified]
 
 
-def seal_page(scheme: Scheme, place: Place, content: Content) -> tuple[Page, StoredPage]:
-    serials = content.serials.astype("<i8")
-    ends = np.cumsum(list(map(len, content.records)), dtype="<u4")
-    vectors = np.ascontiguousarray(content.vectors, "<f4").ravel()
-    numbers, texts = b"".join([vectors.data, serials.data, ends.data]), b"".join(content.records)
-    stored = StoredPage(
-        place.address,
-        place.link,
-        sealing.seal(place.key, numbers, scheme.context(place.address, b"vectors")),
-        sealing.seal(place.key, texts, scheme.context(place.address, b"texts")),
-    )
-    return Page(place, stored, serials, ends, memoryview(texts)), stored
+def seal_pages(
+    scheme: Scheme, contents: Iterable[tuple[Place, Content]], many: bool
+) -> Iterator[tuple[Page, StoredPage, Floats]]:
+    """With `many`, a second thread seals the vectors while this one seals the texts."""
+
+    def begin(place: Place, content: Content) -> tuple[_Draft, Callable[[], bytes]]:
+        serials = content.serials.astype("<i8")
+        ends = np.array(list(accumulate(map(len, content.records))), "<u4")
+        vectors = np.ascontiguousarray(content.vectors, "<f4").ravel()
+        numbers = b"".join([vectors.data, serials.data, ends.data])
+        texts = b"".join(content.records)
+        box = sealing.seal(place.key, texts, scheme.context(place.address, b"texts"))
+        rest = partial(sealing.seal, place.key, numbers, scheme.context(place.address, b"vectors"))
+        return (place, serials, ends, texts, box, content.vectors), rest
+
+    for draft, sealed_numbers in ahead(starmap(begin, contents), _SEALED_AT_ONCE if many else 0):
+        place, serials, ends, texts, sealed_texts, vectors = draft
+        stored = StoredPage(place.address, place.link, sealed_numbers, sealed_texts)
+        yield Page(place, stored, serials, ends, memoryview(texts)), stored, vectors
 
 
-def open_page(scheme: Scheme, dimension: int, place: Place, stored: StoredPage) -> Opened:
-    numbers = sealing.unseal(place.key, stored.vectors, scheme.context(place.address, b"vectors"))
+def open_pages(
+    scheme: Scheme, dimension: int, pages: Iterable[tuple[Place, StoredPage]], many: bool
+) -> Iterator[Opened]:
+    """With `many`, a second thread works out the MACs."""
+
+    def begin(place: Place, stored: StoredPage) -> tuple[_Arrived, Callable[[], None]]:
+        context = scheme.context(place.address, b"vectors")
+        numbers = sealing.Unverified(place.key, stored.vectors, context)
+        return (place, stored, numbers), numbers.absorb
+
+    for (place, stored, numbers), _ in ahead(starmap(begin, pages), _OPENED_AT_ONCE if many else 0):
+        yield _opened(scheme, dimension, place, stored, numbers.open())
+
+
+def _opened(
+    scheme: Scheme, dimension: int, place: Place, stored: StoredPage, numbers: memoryview
+) -> Opened:
     count = len(numbers) // (4 * dimension + PER_RECORD)
     start = 4 * dimension * count
     vectors = np.frombuffer(numbers[:start], "<f4").reshape(count, dimension)
@@ -98,74 +120,3 @@ def open_page(scheme: Scheme, dimension: int, place: Place, stored: StoredPage) 
     context = scheme.context(place.address, b"texts")
     texts = partial(sealing.unseal, place.key, stored.texts, context)
     return Page(place, stored, serials, ends, texts), vectors
-
-
-class _Arrivals:
-    """Stored pages by address, from a stream that mostly comes in the order they are asked for."""
-
-    def __init__(self, stream: Iterable[StoredPage], at_most: int) -> None:
-        self._stream = islice(stream, at_most + 1)  # one too many is enough to notice
-        self._early: dict[bytes, StoredPage] = {}
-
-    def take(self, address: bytes) -> StoredPage | None:
-        if address in self._early:
-            return self._early.pop(address)
-        for stored in self._stream:
-            if stored.address == address:
-                return stored
-            self._early[stored.address] = stored
-        return None
-
-    def rest(self) -> Iterator[StoredPage]:
-        yield from self._early.values()
-        yield from self._stream
-
-
-def read_stream(
-    scheme: Scheme, area: AreaHead, known: Mapping[bytes, Page], stream: Iterable[StoredPage]
-) -> Iterator[Opened]:
-    """`read_pages`, from a stream of every page that is new or rewritten."""
-    arrivals = _Arrivals(stream, scheme.count(area.listing))
-    return read_pages(scheme, area, known, arrivals.take, arrivals.rest)
-
-
-def read_pages(
-    scheme: Scheme,
-    area: AreaHead,
-    known: Mapping[bytes, Page],
-    take: Callable[[bytes], StoredPage | None],
-    rewritten: Callable[[], Iterable[StoredPage]] = tuple,
-) -> Iterator[Opened]:
-    """Open the pages that follow the known ones, then the known ones that were rewritten.
-
-    A replayed page shows only at the end, so trust nothing until the iterator is exhausted.
-    """
-    tags = {address: page.tag for address, page in known.items()}
-    linked: dict[bytes, StoredPage] = {}
-
-    def fetch(address: bytes) -> StoredPage:
-        stored = linked.pop(address, None) or take(address)
-        if stored is None:
-            raise IntegrityError("a page of the vault is missing")
-        return stored
-
-    def link_at(address: bytes) -> bytes:
-        linked[address] = fetch(address)
-        return linked[address].link
-
-    def changed() -> Iterator[tuple[Place, StoredPage]]:
-        last = known[next(reversed(tags))].place if tags else None
-        for place in scheme.walk(area.listing, known, last, link_at):
-            yield place, fetch(place.address)
-        for stored in rewritten():
-            if stored.address not in known:
-                raise IntegrityError("the vault has a page that its head does not know")
-            yield known[stored.address].place, stored
-
-    many = not known and area.records * area.dimension > _FLOATS_FOR_THREADS
-    opener = partial(open_page, scheme, area.dimension)
-    for page, vectors in (ahead if many else starmap)(opener, changed()):
-        tags[page.place.address] = page.tag
-        yield page, vectors
-    if sealing.digest(*tags.values()) != area.digest:
-        raise IntegrityError("the vault's pages are not the ones that its head vouches for")

@@ -5,8 +5,10 @@ from typing import TypeAlias
 
 from privrag import limits
 from privrag.engine.head import CHUNKS, AreaHead, Snapshot
+from privrag.engine.layout import Layout
+from privrag.engine.loading import read_stream
 from privrag.engine.locks import FairLock
-from privrag.engine.pages import Opened, read_stream
+from privrag.engine.pages import Opened
 from privrag.engine.paging import new_area, write_change
 from privrag.engine.store import Admit, Store
 from privrag.engine.table import Table
@@ -21,7 +23,6 @@ View: TypeAlias = tuple[Snapshot, Table | None]
 """A vault at one moment, and the table of one of its areas, unless that is empty."""
 
 _BASE_BYTES = 36 << 10
-_STREAM_BYTES = 8 << 20
 
 
 class State:
@@ -90,7 +91,7 @@ class State:
 
     def load_small(self, snapshot: Snapshot, name: str | None) -> View | None:
         """Load an area for a head that was current a moment ago. None means: call `sync`."""
-        if name is None or name in self.tables or _large(area := snapshot.head.areas[name]):
+        if name is None or name in self.tables or (area := snapshot.head.areas[name]).large:
             return None
         pages = self.store.tables.area(snapshot.entry.vault, area.origin)
         try:
@@ -111,11 +112,10 @@ class State:
         area, version = snapshot.head.areas[name], snapshot.head.version
         scheme = snapshot.scheme(area.origin)
         if table is None:
-            table = Table(area, version, read_stream(scheme, area, {}, stream))
+            table = Table(area, version, read_stream(scheme, area, Layout(), stream))
         elif table.area.digest != area.digest:
-            dropped = scheme.dropped(area.listing, table.pages)
-            known = {a: page for a, page in table.pages.items() if a not in dropped}
-            pages = list(read_stream(scheme, area, known, stream))
+            dropped = scheme.dropped(area.listing, table.layout.tags)
+            pages = list(read_stream(scheme, area, table.layout, stream, dropped))
             table = self._update(name, table, pages, dropped, snapshot)
         self.tables[name] = table
         return table
@@ -160,6 +160,8 @@ class State:
             if table:
                 areas[name], pages, dropped = write_change(tables, before, table, rows, added)
             after = store.append(tables, before, areas=areas)
+        if table and not removed:
+            store.tidy(sum(page.size for page, _ in pages))
         self._adopt(after)
         if table:
             self.tables[name] = self._update(
@@ -171,17 +173,13 @@ class State:
         return removed
 
 
-def _large(area: AreaHead) -> bool:
-    return area.records * (4 * area.dimension + 1024) > _STREAM_BYTES
-
-
 def _guess(known: Snapshot | None, name: str | None, table: Table | None) -> Wanted | None:
     """Which pages to ask for along with the new head, going by the last one."""
     if table:
         return Wanted(table.area.origin, table.version, many=False)
     if known is None or name is None or (area := known.head.areas.get(name)) is None:
         return None
-    return Wanted(area.origin, many=_large(area))
+    return Wanted(area.origin, many=area.large)
 
 
 def _check_fit(area: AreaHead | None, added: Batch, removed: int, other_areas: int) -> None:

@@ -23,6 +23,7 @@ ROOT = b""
 """The subject of the store secret's checkpoint."""
 _NO_HISTORY = 2**62
 _SCRUB_RETRY_SECONDS = 0.2
+_TIDY_BYTES = 1 << 20
 
 
 class Store:
@@ -43,7 +44,9 @@ class Store:
         self.checkpoints = checkpoints
         self.collection = collection
         self._scrubber = Alarm(self._scrub_later)
-        gate.alarms.append(self._scrubber)
+        self._tidier = Alarm(self._tidy)
+        self._untidy_bytes = 0
+        gate.alarms += [self._scrubber, self._tidier]
         self.use(root, sealed_root)
 
     def use(self, root: Root, sealed_root: bytes) -> None:
@@ -152,3 +155,14 @@ class Store:
     def _scrub_later(self) -> None:
         with suppress(ClosedError), self.gate:
             self.scrub()
+
+    def tidy(self, written: int) -> None:
+        """Note the bytes of a commit. Upkeep that they call for runs beside the caller's work."""
+        self._untidy_bytes += written
+        if self._untidy_bytes > _TIDY_BYTES and self.database.needs_tidying:
+            self._untidy_bytes = 0
+            self._tidier.ring_by(time.monotonic())
+
+    def _tidy(self) -> None:
+        with suppress(ClosedError), self.gate:
+            self.database.tidy()

@@ -8,6 +8,7 @@ import numpy as np
 
 from privrag import codec
 from privrag.engine.head import AreaHead
+from privrag.engine.layout import Layout
 from privrag.engine.locks import SharedLock
 from privrag.engine.pages import Opened, Page, Serials
 from privrag.errors import IntegrityError
@@ -34,7 +35,7 @@ class Table:
         self.version = version
         """The version of the head that this table was last brought up to."""
         self.lock = SharedLock()
-        self.pages: dict[bytes, Page] = {}
+        self.layout = Layout()
         self.index = Index(area.dimension, area.records)
         self._page_of = np.empty(area.records, object)
         self._slot_of = np.empty(area.records, np.int32)
@@ -86,7 +87,7 @@ class Table:
         raise IntegrityError("a stored record is malformed")
 
     def scan(self) -> Iterator[tuple[Rows, list[Record]]]:
-        for page in self.pages.values():
+        for page in self.layout.pages.values():
             yield page.rows, list(map(self._decode, page.records()))
 
     def rows_by_id(self) -> Mapping[str, int]:
@@ -123,18 +124,19 @@ class Table:
         Returns the table to use from now on: a smaller one, if many rows have fallen free.
         """
         addresses = [*dropped, *(page.place.address for page, _ in pages)]
-        old = [self.pages[address] for address in addresses if address in self.pages]
+        old = [self.layout.pages[address] for address in addresses if address in self.layout.pages]
         with self.lock.alone():
             self._torn = True
             rows = self._carry_over(old, _joined([page.serials for page, _ in pages]))
             self.index.vectors.reserve(area.records)
             self._page_bytes -= sum(page.nbytes for page in old)
             for address in dropped:
-                del self.pages[address]
+                self.layout.drop(address)
             for page, vectors in pages:
                 own, rows = rows[: len(vectors)].copy(), rows[len(vectors) :]
                 if len(new := np.flatnonzero(own < 0)):
-                    own[new] = self._add(page, new, vectors[new], ids)
+                    fresh = vectors if len(new) == len(own) else vectors[new]
+                    own[new] = self._add(page, new, fresh, ids)
                 self._place(page, own)
             self.index.settle()
             self.area, self.version, self._torn = area, version, False
@@ -180,13 +182,13 @@ class Table:
         page.rows = rows
         self._page_of[rows] = page
         self._slot_of[rows] = np.arange(len(rows))
-        self.pages[page.place.address] = page
+        self.layout.put(page)
         self._page_bytes += page.nbytes
 
     def _compacted(self) -> "Table":
         take = self.index.vectors.take
-        pages = ((copy(page), take(page.rows)) for page in self.pages.values())
+        pages = ((copy(page), take(page.rows)) for page in self.layout.pages.values())
         table = Table(self.area, self.version, pages)
-        table.index.inherit(self.index, _joined([page.rows for page in self.pages.values()]))
+        table.index.inherit(self.index, _joined([page.rows for page in self.layout.pages.values()]))
         table.index.vectors.prepare_like(self.index.vectors)
         return table

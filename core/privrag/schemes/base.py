@@ -1,7 +1,7 @@
 """What a scheme decides. Everything else about a page is the same in both."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import ClassVar, NamedTuple
 
 from privrag.crypto import sealing
@@ -40,7 +40,7 @@ class Scheme(ABC):
         """The place for a new page after the last one."""
 
     @abstractmethod
-    def listing(self, addresses: Iterable[bytes]) -> bytes:
+    def listing(self, addresses: Collection[bytes]) -> bytes:
         """What the head must hold for these pages to be found again."""
 
     @staticmethod

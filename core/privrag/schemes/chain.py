@@ -1,6 +1,6 @@
 """Method B: linked nodes, each under its own key, which only the node before it reveals."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from hmac import compare_digest
 
 from privrag.crypto import sealing
@@ -31,8 +31,8 @@ class Chain(Scheme):
         link = sealing.seal(key, proof + next_address, self.context(address, b"link"))
         return Place(address, key, link, next_address, proof[:32])
 
-    def listing(self, addresses: Iterable[bytes]) -> bytes:
-        return len(list(addresses)).to_bytes(4)
+    def listing(self, addresses: Collection[bytes]) -> bytes:
+        return len(addresses).to_bytes(4)
 
     @staticmethod
     def count(listing: bytes) -> int:

@@ -1,7 +1,7 @@
 """Method A: independent records under one key, found through a list of primary keys."""
 
 import struct
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import cached_property
 
 from privrag.crypto import sealing
@@ -23,7 +23,7 @@ class Records(Scheme):
     def append(self, last: Place | None) -> Place:
         return Place(sealing.new_address(), self._key)
 
-    def listing(self, addresses: Iterable[bytes]) -> bytes:
+    def listing(self, addresses: Collection[bytes]) -> bytes:
         return b"".join(addresses)
 
     @staticmethod
@@ -31,6 +31,8 @@ class Records(Scheme):
         return len(listing) // 16
 
     def dropped(self, listing: bytes, known: Collection[bytes]) -> set[bytes]:
+        if listing.startswith(b"".join(known)):
+            return set()
         return set(known).difference(_addresses(listing))
 
     def walk(

@@ -64,9 +64,15 @@ class Shortlist:
         self._step, self._margin = step, _DEVIATIONS * error
         levels = (np.arange(2**bits) - (2**bits - 1) / 2) * step / gain
         nibbles = np.array(list(product(levels, repeat=4 // bits)), np.float32)[:, ::-1]
-        self._centroids = np.tile(nibbles.ravel(), 2 * self.code_bytes)
         codes, outside = zip(*map(self._encoded, blocks()), strict=True)
-        self._index = self._scan_of(np.concatenate(codes))
+        # FAISS could find the codes itself, by a search of the centroids that is many times slower.
+        metric = faiss.METRIC_INNER_PRODUCT
+        plain = faiss.IndexPQ(self._rotation.width, 2 * self.code_bytes, 4, metric)
+        faiss.copy_array_to_vector(np.tile(nibbles.ravel(), plain.pq.M), plain.pq.centroids)
+        plain.is_trained = True
+        plain.add_sa_codes(np.concatenate(codes))
+        self._index: Any = faiss.IndexPQFastScan(plain)
+        self._packer = self._index.get_CodePacker()
         self.strays: Rows = np.flatnonzero(np.concatenate(outside) & live)
         """Rows that the rotation was not made for, so their codes prove nothing."""
 
@@ -83,26 +89,18 @@ class Shortlist:
         shifted = [parts[:, n::each] << n * self.bits for n in range(each)]
         return np.bitwise_or.reduce(shifted), outside
 
-    def _scan_of(self, codes: NDArray[np.uint8]) -> Any:
-        """FAISS would search for each code among the centroids, which is many times slower."""
-        width, metric = self._rotation.width, faiss.METRIC_INNER_PRODUCT
-        plain = faiss.IndexPQ(width, 2 * self.code_bytes, 4, metric)
-        faiss.copy_array_to_vector(self._centroids, plain.pq.centroids)
-        plain.is_trained = True
-        plain.add_sa_codes(codes)
-        return faiss.IndexPQFastScan(plain)
-
     def put(self, rows: Rows, units: Floats) -> None:
-        """Overwrite known rows in place, then append the rest, which follow on in order."""
+        """Overwrite known rows in place. Any others follow on from the last known one."""
         new_codes, outside = self._encoded(units)
-        known = int(np.count_nonzero(rows < self._index.ntotal))
-        if known:
-            packer, codes = self._index.get_CodePacker(), self._index.codes
-            blocks = faiss.rev_swig_ptr(codes.get(), codes.size()).reshape(-1, packer.block_size)
-            for row, code in zip(rows[:known].tolist(), new_codes, strict=False):
-                packer.pack_1(code, row, blocks)
-        if known < len(rows):
-            self._index.merge_from(self._scan_of(new_codes[known:]))
+        index, packer = self._index, self._packer
+        size = max(index.ntotal, int(rows.max(initial=0)) + 1)
+        blocks = -(-size // packer.nvec)
+        index.codes.resize(blocks * packer.block_size)
+        index.ntotal, index.ntotal2 = size, blocks * packer.nvec
+        packed = faiss.rev_swig_ptr(index.codes.get(), index.codes.size()).reshape(blocks, 1, -1)
+        for row, code in zip(rows.tolist(), new_codes, strict=True):
+            block, place = divmod(row, packer.nvec)
+            packer.pack_1(code, place, packed[block])
         if outside.any():
             self.strays = np.union1d(self.strays, rows[outside])
 

@@ -13,6 +13,7 @@ from privrag.search.shortlist import Shortlist
 
 _BLOCK_FLOATS = 1 << 15
 _MAPPED_FLOATS = 1 << 18
+_SPARE_FLOATS = 1 << 26
 _SHORTLIST_FLOATS = 1 << 19
 """Below this many numbers, a full scan is as quick as a shortlist."""
 _SCANS_BEFORE_SHORTLIST = 12
@@ -29,11 +30,12 @@ class _OneThread:
         faiss.omp_set_num_threads(self._before)
 
 
-def _room_for(rows: int, dimension: int) -> Floats:
+def _room_for(rows: int, dimension: int, growing: bool = False) -> Floats:
     """A matrix with spare rows. A large one is mapped, so they cost no memory until used."""
     if rows * dimension < _MAPPED_FLOATS:
         return np.empty((rows + rows // 16, dimension), np.float32)
-    memory = mmap.mmap(-1, 2 * rows * dimension * 4, mmap.MAP_PRIVATE)
+    spare = max(rows, min(7 * rows, _SPARE_FLOATS // dimension) if growing else 0)
+    memory = mmap.mmap(-1, (rows + spare) * dimension * 4, mmap.MAP_PRIVATE)
     if rows * dimension > 4 * _MAPPED_FLOATS:
         with suppress(AttributeError, OSError):  # only some kernels have huge pages
             memory.madvise(mmap.MADV_HUGEPAGE)
@@ -89,11 +91,11 @@ class Vectors:
 
     def reserve(self, rows: int) -> None:
         if rows > len(self._matrix):
-            matrix = _room_for(rows, self.dimension)
+            matrix = _room_for(rows, self.dimension, growing=True)
             matrix[: self.size] = self._matrix[: self.size]
-            self._matrix = matrix
-            self._scales = np.resize(self._scales, len(matrix))
-            self._live = np.resize(self._live, len(matrix))
+            scales, live = np.empty(len(matrix), np.float32), np.empty(len(matrix), np.bool_)
+            scales[: self.size], live[: self.size] = self._scales[: self.size], self.live()
+            self._matrix, self._scales, self._live = matrix, scales, live
 
     def add(self, vectors: Floats) -> Rows:
         reused = min(len(vectors), len(self._free))

@@ -39,6 +39,7 @@ class Database(Executor):
 
     location: str | None
     """Names the database among this client's checkpoints. None if it ends with the process."""
+    needs_tidying: ClassVar[bool] = False
 
     @abstractmethod
     def transaction(self) -> AbstractContextManager[Transaction]:
@@ -53,6 +54,9 @@ class Database(Executor):
     def scrub(self) -> bool:
         """Try to remove deleted bytes from the files. False means: try again later."""
         return True
+
+    def tidy(self) -> None:
+        """Try to do now the upkeep that a later commit would otherwise wait for."""
 
     def before_fork(self) -> None:
         """Called while no statement is running."""

@@ -129,6 +129,7 @@ class SQLite(_Engine):
     """A file in WAL mode. With `durable=False`, a power cut may undo the latest commits."""
 
     location: str
+    needs_tidying = True
 
     def __init__(self, path: str, *, create: bool, durable: bool = True) -> None:
         self.location = os.path.abspath(path)  # unresolved, so a link cannot shed checkpoints
@@ -217,7 +218,13 @@ class SQLite(_Engine):
             yield transaction
 
     def scrub(self) -> bool:
-        """Empty the write-ahead log, without making any reader or writer wait for long."""
+        return self._checkpoint("TRUNCATE")
+
+    def tidy(self) -> None:
+        self._checkpoint("PASSIVE")
+
+    def _checkpoint(self, mode: str) -> bool:
+        """Move the write-ahead log into the file, without waiting for any reader or writer."""
         try:
             with (
                 self._locked("-lock", fcntl.LOCK_EX | fcntl.LOCK_NB),
@@ -225,7 +232,7 @@ class SQLite(_Engine):
             ):
                 connection.execute("PRAGMA busy_timeout = 0")
                 try:
-                    busy, _, _ = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+                    busy, _, _ = connection.execute(f"PRAGMA wal_checkpoint({mode})").fetchone()
                 finally:
                     connection.execute(f"PRAGMA busy_timeout = {_BUSY_MILLISECONDS}")
         except (BlockingIOError, StorageError):
