@@ -31,10 +31,6 @@ class Batch(NamedTuple):
     records: list[bytes]
     vectors: Floats
 
-    @property
-    def nbytes(self) -> int:
-        return self.vectors.nbytes + sum(map(len, self.records))
-
 
 def name(value: object, what: str) -> str:
     if not isinstance(value, str):

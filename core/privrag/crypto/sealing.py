@@ -91,16 +91,17 @@ class Unverified:
         self._box, self._key, self._mac = box, keys[:KEY_BYTES], _mac(keys[KEY_BYTES:], context)
         self.absorb = partial(self._mac.update, memoryview(box)[:-_TAG])
 
-    def open(self) -> memoryview:
+    def open(self, room: memoryview | None = None) -> memoryview:
+        """The plaintext, at the start of `room` if the whole box would fit there."""
         box = self._box
         size = len(box) - _HEADER - _TAG
         genuine = hmac.compare_digest(self._mac.finalize(), tag_of(box))
         if not genuine or size < _BLOCK or size % _BLOCK:
             raise IntegrityError("stored data does not verify: the database was altered or damaged")
-        padded = bytearray(size + _BLOCK - 1)
+        padded = room if room and len(room) >= len(box) else memoryview(bytearray(len(box)))
         cipher = Cipher(algorithms.AES256(self._key), modes.CBC(box[_SALT:_HEADER]))
         cipher.decryptor().update_into(memoryview(box)[_HEADER:-_TAG], padded)
-        return memoryview(padded)[: int.from_bytes(padded[size - _LENGTH : size])]
+        return padded[: int.from_bytes(padded[size - _LENGTH : size])]
 
 
 def unseal(key: bytes, box: bytes, context: bytes) -> memoryview:

@@ -1,4 +1,4 @@
-"""Do the slow cryptography on a second thread, while this one moves pages in and out."""
+"""Work out MACs on a second thread, while this one fetches, decrypts and indexes pages."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator

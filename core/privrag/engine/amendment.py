@@ -101,15 +101,11 @@ class Amendment:
         vault = before.entry.vault
         moved = area._replace(origin=sealing.new_address())
         writer = AreaWriter(self.tables, after, moved, Layout())
-
-        def contents() -> Iterator[Content]:
-            take = partial(self.tables.page, vault)
-            for page, vectors in read_pages(before.scheme(area.origin), area, Layout(), take):
-                self.tables.drop_page(vault, page.place.address)
-                if len(vectors):
-                    yield Content(page.serials, page.records(), vectors)
-
-        for _, vectors in writer.write(contents(), iter(()), many=area.large):
+        take = partial(self.tables.page, vault)
+        for page, vectors in read_pages(before.scheme(area.origin), area, Layout(), take):
+            self.tables.drop_page(vault, page.place.address)
+            if len(vectors):
+                writer.write(Content(page.serials, page.records(), vectors))
             self._done += len(vectors)
             if self._progress:
                 self._progress(self._done, self._total)

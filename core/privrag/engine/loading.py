@@ -6,10 +6,13 @@ from itertools import islice
 from privrag.crypto import sealing
 from privrag.engine.head import AreaHead
 from privrag.engine.layout import Layout
-from privrag.engine.pages import Opened, open_pages
+from privrag.engine.pages import Opened, Room, open_pages
 from privrag.errors import IntegrityError
 from privrag.schemes import Place, Scheme
 from privrag.storage.tables import StoredPage
+
+_MOST_AT_ONCE = 24
+"""Larger batches wake the second thread less often, but hold more pages in memory."""
 
 
 class _Arrivals:
@@ -39,10 +42,11 @@ def read_stream(
     known: Layout,
     stream: Iterable[StoredPage],
     dropped: Collection[bytes] = (),
+    room: Room | None = None,
 ) -> Iterator[Opened]:
     """`read_pages`, from a stream of every page that is new or rewritten."""
     arrivals = _Arrivals(stream, scheme.count(area.listing))
-    return read_pages(scheme, area, known, arrivals.take, arrivals.rest, dropped)
+    return read_pages(scheme, area, known, arrivals.take, arrivals.rest, dropped, room)
 
 
 def read_pages(
@@ -52,6 +56,7 @@ def read_pages(
     take: Callable[[bytes], StoredPage | None],
     rewritten: Callable[[], Iterable[StoredPage]] = tuple,
     dropped: Collection[bytes] = (),
+    room: Room | None = None,
 ) -> Iterator[Opened]:
     """Open the pages that follow the known ones, then the known ones that were rewritten.
 
@@ -83,7 +88,8 @@ def read_pages(
             yield known.pages[stored.address].place, stored
 
     many = not kept and area.large and area.dimension > 0
-    for page, vectors in open_pages(scheme, area.dimension, changed(), many):
+    at_once = min(_MOST_AT_ONCE, 2 + scheme.count(area.listing) // 24) if many else 0
+    for page, vectors in open_pages(scheme, area.dimension, changed(), at_once, room):
         tags[page.place.address] = page.tag
         yield page, vectors
     if sealing.digest(*tags.values()) != area.digest:

@@ -17,7 +17,6 @@ from privrag.storage.tables import StoredPage
 Serials: TypeAlias = NDArray[np.int64]
 PER_RECORD = 12
 """Bytes beside each vector: the record's serial number and where it ends among the texts."""
-_SEALED_AT_ONCE, _OPENED_AT_ONCE = 1, 6
 
 
 class Content(NamedTuple):
@@ -70,43 +69,41 @@ class Page:
 
 
 Opened: TypeAlias = tuple[Page, Floats]
-_Draft: TypeAlias = tuple[Place, Serials, NDArray[np.uint32], bytes, bytes, Floats]
+Room: TypeAlias = Callable[[], memoryview]
+"""Gives the memory where the next page's vectors will be kept, so that they need no copying."""
 _Arrived: TypeAlias = tuple[Place, StoredPage, sealing.Unverified]
 
 
-def seal_pages(
-    scheme: Scheme, contents: Iterable[tuple[Place, Content]], many: bool
-) -> Iterator[tuple[Page, StoredPage, Floats]]:
-    """With `many`, a second thread seals the vectors while this one seals the texts."""
-
-    def begin(place: Place, content: Content) -> tuple[_Draft, Callable[[], bytes]]:
-        serials = content.serials.astype("<i8")
-        ends = np.array(list(accumulate(map(len, content.records))), "<u4")
-        vectors = np.ascontiguousarray(content.vectors, "<f4").ravel()
-        numbers = b"".join([vectors.data, serials.data, ends.data])
-        texts = b"".join(content.records)
-        box = sealing.seal(place.key, texts, scheme.context(place.address, b"texts"))
-        rest = partial(sealing.seal, place.key, numbers, scheme.context(place.address, b"vectors"))
-        return (place, serials, ends, texts, box, content.vectors), rest
-
-    for draft, sealed_numbers in ahead(starmap(begin, contents), _SEALED_AT_ONCE if many else 0):
-        place, serials, ends, texts, sealed_texts, vectors = draft
-        stored = StoredPage(place.address, place.link, sealed_numbers, sealed_texts)
-        yield Page(place, stored, serials, ends, memoryview(texts)), stored, vectors
+def seal_page(scheme: Scheme, place: Place, content: Content) -> tuple[Page, StoredPage]:
+    serials = content.serials.astype("<i8")
+    ends = np.array(list(accumulate(map(len, content.records))), "<u4")
+    vectors = np.ascontiguousarray(content.vectors, "<f4").ravel()
+    numbers, texts = b"".join([vectors.data, serials.data, ends.data]), b"".join(content.records)
+    stored = StoredPage(
+        place.address,
+        place.link,
+        sealing.seal(place.key, numbers, scheme.context(place.address, b"vectors")),
+        sealing.seal(place.key, texts, scheme.context(place.address, b"texts")),
+    )
+    return Page(place, stored, serials, ends, memoryview(texts)), stored
 
 
 def open_pages(
-    scheme: Scheme, dimension: int, pages: Iterable[tuple[Place, StoredPage]], many: bool
+    scheme: Scheme,
+    dimension: int,
+    pages: Iterable[tuple[Place, StoredPage]],
+    at_once: int,
+    room: Room | None,
 ) -> Iterator[Opened]:
-    """With `many`, a second thread works out the MACs."""
+    """A second thread works out the MACs of `at_once` pages at a time, unless that is 0."""
 
     def begin(place: Place, stored: StoredPage) -> tuple[_Arrived, Callable[[], None]]:
         context = scheme.context(place.address, b"vectors")
         numbers = sealing.Unverified(place.key, stored.vectors, context)
         return (place, stored, numbers), numbers.absorb
 
-    for (place, stored, numbers), _ in ahead(starmap(begin, pages), _OPENED_AT_ONCE if many else 0):
-        yield _opened(scheme, dimension, place, stored, numbers.open())
+    for (place, stored, numbers), _ in ahead(starmap(begin, pages), at_once):
+        yield _opened(scheme, dimension, place, stored, numbers.open(room() if room else None))
 
 
 def _opened(

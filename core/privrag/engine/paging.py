@@ -1,21 +1,20 @@
 """Write the pages that a change touches."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, compress
+from itertools import compress
 
 import numpy as np
 
 from privrag.crypto import sealing
 from privrag.engine.head import AreaHead, Snapshot
 from privrag.engine.layout import Layout, paginate
-from privrag.engine.pages import Content, Opened, Page, seal_pages
+from privrag.engine.pages import Content, Opened, Page, seal_page
 from privrag.engine.table import Table
 from privrag.inputs import Batch
 from privrag.schemes import Place
 from privrag.storage.tables import Tables
 
 _NO_SERIALS = np.empty(0, np.int64)
-_MANY_BYTES = 1 << 20
 
 
 class AreaWriter:
@@ -30,21 +29,15 @@ class AreaWriter:
         self._written = 0
         self.scheme = snapshot.scheme(area.origin)
 
-    def write(
-        self, contents: Iterable[Content], places: Iterator[Place], many: bool
-    ) -> Iterator[Opened]:
-        """Rewrite the pages at the places, and append once those run out."""
-        placed = ((next(places, None) or self._append(), content) for content in contents)
-        for page, stored, vectors in seal_pages(self.scheme, placed, many):
-            origin = self._area.origin
-            self._tables.put_page(self._vault, origin, self._version, self._written, stored)
-            self._tags[stored.address] = page.tag
-            self._written += 1
-            yield page, vectors
-
-    def _append(self) -> Place:
-        self._last = self.scheme.append(self._last)
-        return self._last
+    def write(self, content: Content, place: Place | None = None) -> Page:
+        """Rewrite the page at a place, or append one."""
+        if place is None:
+            self._last = place = self.scheme.append(self._last)
+        page, stored = seal_page(self.scheme, place, content)
+        self._tables.put_page(self._vault, self._area.origin, self._version, self._written, stored)
+        self._tags[place.address] = page.tag
+        self._written += 1
+        return page
 
     def drop(self, address: bytes) -> None:
         self._tables.drop_page(self._vault, address)
@@ -91,14 +84,16 @@ def write_change(
     writer = AreaWriter(tables, snapshot, table.area, table.layout)
     to_reuse = iter([page.place for page in touched])
     vacant = (page.place for page in table.layout.vacant.values())
-    size = sum(page.size for page in touched) + (added.nbytes if added else 0)
-    written = list(writer.write(paginate(pool()), chain(to_reuse, vacant), size > _MANY_BYTES))
-    emptied, dropped = list(to_reuse), []
-    if writer.scheme.keeps_empty_pages:
-        nothing = Content(_NO_SERIALS, [], np.empty((0, table.area.dimension), np.float32))
-        written += writer.write([nothing] * len(emptied), iter(emptied), many=False)
-    else:
-        for place in emptied:
+    written = [
+        (writer.write(content, next(to_reuse, None) or next(vacant, None)), content.vectors)
+        for content in paginate(pool())
+    ]
+    dropped = []
+    for place in to_reuse:
+        if writer.scheme.keeps_empty_pages:
+            nothing = Content(_NO_SERIALS, [], np.empty((0, table.area.dimension), np.float32))
+            written.append((writer.write(nothing, place), nothing.vectors))
+        else:
             writer.drop(place.address)
             dropped.append(place.address)
     return writer.area(len(added.ids) if added else 0, len(removed)), written, dropped

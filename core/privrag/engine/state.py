@@ -112,7 +112,8 @@ class State:
         area, version = snapshot.head.areas[name], snapshot.head.version
         scheme = snapshot.scheme(area.origin)
         if table is None:
-            table = Table(area, version, read_stream(scheme, area, Layout(), stream))
+            table = Table(area, version)
+            table.fill(read_stream(scheme, area, Layout(), stream, room=table.index.vectors.room))
         elif table.area.digest != area.digest:
             dropped = scheme.dropped(area.listing, table.layout.tags)
             pages = list(read_stream(scheme, area, table.layout, stream, dropped))

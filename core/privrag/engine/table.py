@@ -30,7 +30,7 @@ class Table:
     Read under `lock`. `update` takes it alone, so a reader sees a whole write or none of it.
     """
 
-    def __init__(self, area: AreaHead, version: int, pages: Iterable[Opened] = ()) -> None:
+    def __init__(self, area: AreaHead, version: int) -> None:
         self.area = area
         self.version = version
         """The version of the head that this table was last brought up to."""
@@ -43,6 +43,9 @@ class Table:
         self._rows_by_id: dict[str, int] | None = None
         self._mapping = threading.Lock()
         self._torn = False
+
+    def fill(self, pages: Iterable[Opened]) -> None:
+        """Give a new table its pages, before anything reads it."""
         for page, vectors in pages:
             self._place(page, self.index.vectors.add(vectors))
 
@@ -188,7 +191,8 @@ class Table:
     def _compacted(self) -> "Table":
         take = self.index.vectors.take
         pages = ((copy(page), take(page.rows)) for page in self.layout.pages.values())
-        table = Table(self.area, self.version, pages)
+        table = Table(self.area, self.version)
+        table.fill(pages)
         table.index.inherit(self.index, _joined([page.rows for page in self.layout.pages.values()]))
         table.index.vectors.prepare_like(self.index.vectors)
         return table

@@ -97,6 +97,10 @@ class Vectors:
             scales[: self.size], live[: self.size] = self._scales[: self.size], self.live()
             self._matrix, self._scales, self._live = matrix, scales, live
 
+    def room(self) -> memoryview:
+        """The bytes after the last row. `add` finds vectors that were written there in place."""
+        return self._matrix[self.size :].reshape(-1).view(np.uint8).data
+
     def add(self, vectors: Floats) -> Rows:
         reused = min(len(vectors), len(self._free))
         start, end = self.size, self.size + len(vectors) - reused
