@@ -150,7 +150,8 @@ def _serve(
                 service.search(0, query)
             base = harness.baseline_rss()
             for load in options.loads:
-                for user in hot if load != "cold" else ():
+                share = range(worker, site.population.users, options.workers)
+                for user in share if load == "cold" else hot:  # this warms the server's caches
                     service.search(user, queries[user % len(queries)])
                 run: dict[str, Any] = defaultdict(list, base=base)
                 if load == "warm" and isinstance(service, PrivRAG):

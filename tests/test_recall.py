@@ -127,32 +127,35 @@ def shortlist_of(vectors, bits):
     return Shortlist(lambda: iter(blocks()), np.ones(len(vectors), np.bool_), bits)
 
 
-def exceeded(shortlist, vectors, queries):
-    """For each query and each row that is no stray, whether its cosine is above its ceiling."""
+def ruled_out(shortlist, vectors, queries):
+    """For each query and each row but strays, whether its own cosine would have ruled it out."""
     above = np.zeros((len(queries), len(vectors)), np.bool_)
     for query, row_of in zip(queries, above, strict=True):
-        rows, ceilings = shortlist.propose(query, len(vectors), None)
-        row_of[rows[rows >= 0]] = (vectors[rows] @ query > ceilings + 1e-6)[rows >= 0]
+        proposal = shortlist.propose(query, len(vectors), None)
+        found = proposal.rows >= 0
+        rows = proposal.rows[found]
+        cutoffs = np.array(list(map(proposal.cutoff, (vectors[rows] @ query).tolist())))
+        row_of[rows] = proposal.estimates[found] < cutoffs - 1e-6
     return np.delete(above, shortlist.strays, axis=1)
 
 
 @pytest.mark.parametrize("bits", [1, 2, 4])
 @pytest.mark.parametrize("kind", sorted({*KINDS, "one hot"} - {"near duplicates"}))
-def test_a_cosine_exceeds_its_ceiling_about_once_in_a_thousand(kind, bits):
+def test_an_estimate_falls_below_the_cutoff_less_than_once_in_a_thousand(kind, bits):
     """Twelve heaps of near duplicates make too few independent pairs for such a rate."""
     rng = np.random.default_rng(5)
     make = KINDS.get(kind, lambda rng, n: np.eye(DIMENSION)[rng.integers(DIMENSION, size=n)])
     vectors = units(make(rng, 1000) + 1e-9)
-    queries = np.concatenate([vectors[:100], -vectors[:100], units(clustered(rng, 100))])
-    assert exceeded(shortlist_of(vectors, bits), vectors, queries).mean() < 0.0015
+    queries = np.concatenate([vectors[:50], -vectors[:50], units(clustered(rng, 50))])
+    assert ruled_out(shortlist_of(vectors, bits), vectors, queries).mean() < 0.001
 
 
 @pytest.mark.parametrize("dimension", [1, 2, 7, 33, 1536, 4000, limits.DIMENSION])
-def test_ceilings_hold_in_any_dimension_at_every_fineness(dimension):
+def test_cutoffs_hold_in_any_dimension_at_every_fineness(dimension):
     vectors = units(np.random.default_rng(6).standard_normal((300, dimension)))
     shortlist = shortlist_of(vectors, 1)
     while True:
-        assert exceeded(shortlist, vectors, vectors[:40]).mean() < 0.003
+        assert ruled_out(shortlist, vectors, vectors[:40]).mean() < 0.0015
         if not shortlist.refinable:
             break
         shortlist = shortlist_of(vectors, 2 * shortlist.bits)
@@ -204,3 +207,17 @@ def test_a_late_row_of_a_large_vault_can_be_replaced(vault, proposals):
     proposals.clear()
     assert recall(vault, vectors, vectors[-1:]) == 1
     assert proposals
+
+
+@pytest.mark.parametrize("bits", [1, 2, 4])
+@pytest.mark.parametrize("cosine", [0.3, 0.6, 0.9, 0.999])
+def test_the_cutoff_holds_for_near_neighbours_and_is_not_slack(bits, cosine):
+    rng = np.random.default_rng(11)
+    vectors, noise = rng.standard_normal((2, 500, 384))
+    vectors = units(vectors)
+    noise = units(noise - np.vecdot(noise, vectors)[:, None] * vectors)
+    shortlist, slack = shortlist_of(vectors, bits), []
+    for row, query in enumerate(units(cosine * vectors + (1 - cosine**2) ** 0.5 * noise)):
+        proposal = shortlist.propose(query, 50, None)
+        slack.append(proposal.estimates[proposal.rows == row].item() - proposal.cutoff(cosine))
+    assert 3.2 < np.mean(slack) / np.std(slack) < 4.7

@@ -14,6 +14,7 @@ from privrag.engine.state import Removal, State, View
 from privrag.engine.table import Table
 from privrag.errors import AuthenticationError, ClosedError, IntegrityError
 from privrag.inputs import Batch
+from privrag.storage.tables import StoredPage
 
 
 class _News(NamedTuple):
@@ -24,6 +25,12 @@ class _News(NamedTuple):
 
     checkpoints: Mapping[bytes, object]
     tags: Mapping[bytes, object]
+    area: tuple[bytes, bytes] | None
+    """The vault and origin of an area whose `pages` came in the same snapshot as the tags."""
+    pages: list[StoredPage]
+
+
+_NO_NEWS = _News({}, {}, None, [])
 
 
 class Access(ABC):
@@ -84,10 +91,10 @@ class Access(ABC):
             return ready
         with state.mutex:
             snapshot = self._current(news)  # another thread may have done the work meanwhile
-            if snapshot and (
-                ready := state.ready(snapshot, area) or state.load_small(snapshot, area)
-            ):
+            if snapshot and (ready := state.ready(snapshot, area)):
                 return ready
+            if snapshot and area is not None and news.area and news.area == state.lacking(area):
+                return snapshot, state.load(snapshot, area, None, news.pages)
             return state.sync(self.store.tables, self.admit, area)
 
     def snapshot(self) -> Snapshot:
@@ -128,11 +135,13 @@ class Access(ABC):
 def refresh(accesses: Sequence[Access], area: str | None) -> list[View]:
     """Bring the vaults up to date. While none has changed, the database gets one small read."""
     parents = [access.parent for access in accesses if access.parent]
+    store, news = accesses[0].store, _NO_NEWS
     snapshots = [access.state.snapshot for access in (*parents, *accesses)]
-    store, news = accesses[0].store, _News({}, {})
     if known := [snapshot.entry for snapshot in snapshots if snapshot]:
+        lacking = None if area is None else accesses[0].state.lacking(area)
         checkpoints = store.checkpoints.get_many([entry.subject for entry in known])
-        news = _News(checkpoints, store.tables.head_tags([entry.vault for entry in known]))
+        tags, pages = store.tables.head_tags([entry.vault for entry in known], lacking)
+        news = _News(checkpoints, tags, lacking, pages)
     for parent in parents:
         parent._bring_up_to(news, None)
     return [access._bring_up_to(news, area) for access in accesses]

@@ -12,7 +12,7 @@ from privrag.engine.pages import Opened
 from privrag.engine.paging import new_area, write_change
 from privrag.engine.store import Admit, Store
 from privrag.engine.table import Table
-from privrag.errors import IntegrityError, InvalidValueError, PrivRAGError
+from privrag.errors import InvalidValueError, PrivRAGError
 from privrag.inputs import Batch
 from privrag.storage.tables import StoredPage, Tables, Wanted
 
@@ -87,17 +87,14 @@ class State:
                 if name is None or (area := snapshot.head.areas.get(name)) is None:
                     return snapshot, None
                 if wanted and wanted.area == area.origin:
-                    return snapshot, self._load(snapshot, name, table, pages)
+                    return snapshot, self.load(snapshot, name, table, pages)
 
-    def load_small(self, snapshot: Snapshot, name: str | None) -> View | None:
-        """Load an area for a head that was current a moment ago. None means: call `sync`."""
-        if name is None or name in self.tables or (area := snapshot.head.areas[name]).large:
+    def lacking(self, name: str) -> tuple[bytes, bytes] | None:
+        """The vault and origin of an area, if it is small and not in memory."""
+        if name in self.tables or (snapshot := self.snapshot) is None:
             return None
-        pages = self.store.tables.area(snapshot.entry.vault, area.origin)
-        try:
-            return snapshot, self._load(snapshot, name, None, pages)
-        except IntegrityError:  # only one snapshot of head and pages can tell a write from damage
-            return None
+        area = snapshot.head.areas.get(name)
+        return None if area is None or area.large else (snapshot.entry.vault, area.origin)
 
     def _adopt(self, snapshot: Snapshot) -> None:
         for name, table in list(self.tables.items()):
@@ -106,7 +103,7 @@ class State:
                 self.tables.pop(name, None)
         self.snapshot = snapshot
 
-    def _load(
+    def load(
         self, snapshot: Snapshot, name: str, table: Table | None, stream: Iterable[StoredPage]
     ) -> Table:
         area, version = snapshot.head.areas[name], snapshot.head.version

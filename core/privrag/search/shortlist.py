@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from functools import reduce
 from itertools import product
+from math import sqrt
 from typing import Any, NamedTuple
 
 import faiss
@@ -16,32 +17,45 @@ from privrag.search.rotation import Rotation
 class _Rounding(NamedTuple):
     """Even steps for a Gaussian of variance 1, and what they do to an inner product with it.
 
-    It shrinks by `gain`. With that undone, the error for a unit query has a standard deviation of
-    at most `error`, whether the query is orthogonal to the vector or parallel.
+    It shrinks by `gain`. With that undone, the error for a unit query has the standard deviation
+    `across` if the query is orthogonal to the vector, and `along` if it is parallel.
     """
 
     step: float
     gain: float
-    error: float
+    across: float
+    along: float
 
 
 _ROUNDINGS = {
-    1: _Rounding(1.596, 0.637, 0.76),
-    2: _Rounding(1.0, 0.883, 0.43),
-    4: _Rounding(0.4, 0.998, 0.14),
+    1: _Rounding(1.596, 0.637, 0.76, 0.27),
+    2: _Rounding(1.0, 0.883, 0.38, 0.43),
+    4: _Rounding(0.4, 0.998, 0.125, 0.14),
 }
-_DEVIATIONS = 3.1
-"""A Gaussian falls this far below its mean less than once in 1,000."""
+_DEVIATIONS = 3.5
+"""A Gaussian falls this far below its mean less than once in 4,000."""
 _LONGEST_REFINED = 8400
 """Bits in a code. The scan adds up in 16 bits, which would blur a longer one."""
 _LOWEST_FLOOR, _HIGHEST_FLOOR = 0.1, 0.9999
 
 
 class Proposal(NamedTuple):
-    """Rows, best first, and the score that each of them hardly ever exceeds."""
+    """Rows with their estimates, best first. `cutoff` says what those are worth."""
 
     rows: Rows
-    ceilings: Floats
+    estimates: Floats
+    rounding: _Rounding
+    offset: float
+    length: float
+    width: int
+
+    def cutoff(self, cosine: float) -> float:
+        """A row with at least this cosine has a lower estimate less than once in 4,000."""
+        _, _, across, along = self.rounding
+        expected, reach = cosine - self.offset, self.length * sqrt(self.width)
+        aligned = 1 if along > across or expected >= reach else max(expected, 0) / reach
+        deviation = sqrt(across**2 + (along**2 - across**2) * aligned**2) * self.length
+        return expected - _DEVIATIONS * deviation
 
 
 def _fitted(blocks: Callable[[], Iterator[Floats]], live: Mask) -> Rotation:
@@ -60,8 +74,7 @@ class Shortlist:
         self.bits = bits
         self._rotation = _fitted(blocks, live)
         self.code_bytes = self._rotation.width * bits // 8
-        step, gain, error = _ROUNDINGS[bits]
-        self._step, self._margin = step, _DEVIATIONS * error
+        self._rounding = step, gain, _, _ = _ROUNDINGS[bits]
         levels = (np.arange(2**bits) - (2**bits - 1) / 2) * step / gain
         nibbles = np.array(list(product(levels, repeat=4 // bits)), np.float32)[:, ::-1]
         codes, outside = zip(*map(self._encoded, blocks()), strict=True)
@@ -84,7 +97,7 @@ class Shortlist:
         rotated, outside = self._rotation.of_rows(units)
         if self.bits == 1:
             return np.packbits(rotated > 0, axis=1, bitorder="little"), outside
-        levels = np.clip(rotated / self._step + 2 ** (self.bits - 1), 0, 2**self.bits - 1)
+        levels = np.clip(rotated / self._rounding.step + 2 ** (self.bits - 1), 0, 2**self.bits - 1)
         parts, each = levels.astype(np.uint8), 8 // self.bits
         shifted = [parts[:, n::each] << n * self.bits for n in range(each)]
         return np.bitwise_or.reduce(shifted), outside
@@ -113,8 +126,7 @@ class Shortlist:
             parameters = faiss.SearchParameters()
             parameters.sel = selector
         rotated, length, offset = self._rotation.of_query(query)
-        ceilings, rows = np.empty(count, np.float32), np.empty(count, np.int64)
+        estimates, rows = np.empty(count, np.float32), np.empty(count, np.int64)
         point = faiss.swig_ptr
-        self._index.search_c(1, point(rotated), count, point(ceilings), point(rows), parameters)
-        ceilings += offset + self._margin * length
-        return Proposal(rows, ceilings)
+        self._index.search_c(1, point(rotated), count, point(estimates), point(rows), parameters)
+        return Proposal(rows, estimates, self._rounding, offset, length, len(rotated))

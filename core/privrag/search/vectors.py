@@ -208,11 +208,12 @@ class Vectors:
         self, shortlist: Shortlist, query: Floats, k: int, count: int, mask: Mask | None
     ) -> tuple[tuple[Rows, Floats] | None, int]:
         """The best k, if `count` proposals are enough, and how many rows were scored."""
-        rows, ceilings = shortlist.propose(query, count, mask)
+        proposal = shortlist.propose(query, count, mask)
+        rows, estimates = proposal.rows, proposal.estimates
         if rows[-1] < 0:
             return None, 0
         scores = self._scores(query, rows[: 4 * k])
-        rivals = int(np.count_nonzero(ceilings >= np.sort(scores)[-k]))
+        rivals = int(np.count_nonzero(estimates >= proposal.cutoff(np.sort(scores).item(-k))))
         if rivals > 4 * k:
             scores = np.concatenate([scores, self._scores(query, rows[4 * k : rivals])])
         rows = rows[: len(scores)]
@@ -222,4 +223,5 @@ class Vectors:
             rows = np.concatenate([rows, more])
             scores = np.concatenate([scores, self._scores(query, more)])
         best = _best(rows, scores, k)
-        return best if best[1][-1] > ceilings[-1] else None, len(rows)
+        enough = estimates.item(-1) < proposal.cutoff(best[1].item(-1))
+        return best if enough else None, len(rows)

@@ -3,8 +3,9 @@
 import os
 import re
 import threading
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from typing import Any, TypeAlias
 from weakref import WeakSet
 
@@ -15,18 +16,46 @@ from psycopg_pool import ConnectionPool
 from privrag.errors import InvalidValueError, StorageError
 from privrag.storage.database import Database, Row, Transaction
 
-_Connection: TypeAlias = psycopg.Connection[Row]
-_Pool: TypeAlias = ConnectionPool[_Connection]
-
 _POOL_SIZE = 8
 _WAIT_SECONDS = 30
+_CURSORS_KEPT = 16
+
+
+class _Connection(psycopg.Connection[Row]):
+    """Keeps a cursor for each short read, as setting one up costs as much as the read."""
+
+    @cached_property
+    def _cursors(self) -> dict[str, tuple[psycopg.Cursor[Row], bytes]]:
+        return {}
+
+    def run(self, sql: str, parameters: Sequence[object] = ()) -> list[Row]:
+        cursor = self.execute(_statement(sql), parameters, binary=True)
+        return [] if cursor.rownumber is None else cursor.fetchall()
+
+    def read(self, sql: str, parameters: Sequence[object]) -> list[Row]:
+        if sql not in self._cursors:
+            if len(self._cursors) >= _CURSORS_KEPT:
+                self._cursors.clear()
+            self._cursors[sql] = self.cursor(binary=True), _statement(sql)
+        cursor, statement = self._cursors[sql]
+        rows = cursor.execute(statement, parameters).fetchall()
+        if cursor.pgresult:
+            cursor.pgresult.clear()  # it may hold pages
+        return rows
+
+
+_Pool: TypeAlias = ConnectionPool[_Connection]
 _inherited: list[_Pool] = []
 """Pools from before a fork. Closing or collecting them would end the parent's connections."""
 
 
-def _run(connection: _Connection, sql: str, parameters: Sequence[object] = ()) -> list[Row]:
-    cursor = connection.execute(sql.replace("?", "$").encode(), parameters, binary=True)
-    return [] if cursor.rownumber is None else cursor.fetchall()
+def _statement(sql: str) -> bytes:
+    return sql.replace("?", "$").encode()
+
+
+def _begin(connection: _Connection) -> list[Row]:
+    """Whatever the server's default, a read after a lock must see the last holder's commit."""
+    return connection.run("BEGIN ISOLATION LEVEL READ COMMITTED")
 
 
 def _settings(url: str) -> dict[str, Any]:
@@ -49,11 +78,11 @@ class _Transaction(Transaction):
         self._connection = connection
 
     def run(self, sql: str, parameters: Sequence[object] = ()) -> list[Row]:
-        return _run(self._connection, sql, parameters)
+        return self._connection.run(sql, parameters)
 
     def stream(self, sql: str, parameters: Sequence[object]) -> Generator[Row, None, None]:
         cursor = self._connection.cursor(binary=True)
-        yield from cursor.stream(sql.replace("?", "$").encode(), parameters)
+        yield from cursor.stream(_statement(sql), parameters)
 
     def lock(self, name: bytes, *, shared: bool = False) -> None:
         function = "pg_advisory_xact_lock_shared" if shared else "pg_advisory_xact_lock"
@@ -95,6 +124,7 @@ class PostgreSQL(Database):
             with self._starting:
                 if slow not in self._pools:
                     self._pools[slow] = ConnectionPool(
+                        connection_class=_Connection,
                         kwargs=self._options,
                         min_size=1,
                         max_size=_POOL_SIZE,
@@ -107,14 +137,14 @@ class PostgreSQL(Database):
         return self._pools[slow]
 
     def _start(
-        self, pool: _Pool, sql: str, parameters: Sequence[object] = ()
+        self, pool: _Pool, first: Callable[[_Connection], list[Row]]
     ) -> tuple[_Connection, list[Row]]:
         """Run a first statement, passing over connections that died while they were idle."""
         retries = _POOL_SIZE
         while True:
             connection = pool.getconn()
             try:
-                return connection, _run(connection, sql, parameters)
+                return connection, first(connection)
             except BaseException:
                 dead = connection.broken
                 pool.putconn(connection)
@@ -125,7 +155,7 @@ class PostgreSQL(Database):
     def run(self, sql: str, parameters: Sequence[object] = ()) -> list[Row]:
         pool = self._pool(slow=False)
         try:
-            connection, rows = self._start(pool, sql, parameters)
+            connection, rows = self._start(pool, lambda first: first.read(sql, parameters))
         except psycopg.Error as error:
             raise self._failure(error) from None
         pool.putconn(connection)
@@ -139,8 +169,7 @@ class PostgreSQL(Database):
     def transaction(self) -> Iterator[Transaction]:
         pool = self._pool(slow=True)
         try:
-            # Whatever the server's default, a read after a lock must see the last holder's commit.
-            connection, _ = self._start(pool, "BEGIN ISOLATION LEVEL READ COMMITTED")
+            connection, _ = self._start(pool, _begin)
             try:
                 yield _Transaction(connection)
                 connection.commit()

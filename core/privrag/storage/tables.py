@@ -5,6 +5,7 @@ Whatever comes back is unverified. This module only makes sure of its types and 
 
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from functools import lru_cache
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -34,6 +35,7 @@ _BOUNDED_PAGE = f"""length(address) = 16 AND length(link) < 256
 _PAGES = f"""SELECT address, link, vectors, texts FROM privrag_pages
     WHERE {_BOUNDED_PAGE} AND vault = ?1"""
 _VAULT = "(SELECT vault FROM privrag_directory WHERE locator = ?1)"
+_HEAD_TAG = f"SELECT substr(tag, 1, 33) FROM privrag_heads WHERE vault = {_VAULT}"
 _LATEST = "(SELECT max(version) FROM privrag_history WHERE vault = privrag_heads.vault)"
 _ENTRY, _HEAD, _HISTORY, _PAGE = range(4)
 _STATUS = f"""
@@ -48,6 +50,16 @@ _CHANGES = f"""{_STATUS}
     UNION ALL SELECT {_PAGE}, position, address, link, vectors, texts
         FROM privrag_pages WHERE vault = {_VAULT} AND area = ?3 AND version > ?4
         AND {_BOUNDED_PAGE}"""
+
+
+@lru_cache(maxsize=32)
+def _head_tags(count: int, with_pages: bool) -> str:
+    heads = f"FROM {listed(count)} CROSS JOIN privrag_heads WHERE vault = column1"
+    if not with_pages:
+        return f"SELECT vault, substr(tag, 1, 33) {heads}"
+    return f"""SELECT {_HEAD}, vault, substr(tag, 1, 33), {_NOTHING}, {_NOTHING} {heads}
+        UNION ALL SELECT {_PAGE}, address, link, vectors, texts FROM privrag_pages
+        WHERE {_BOUNDED_PAGE} AND vault = ?{count + 1} AND area = ?{count + 2}"""
 
 
 class StoredPage(NamedTuple):
@@ -150,14 +162,22 @@ class Tables:
     def drop_entries(self, collection: bytes) -> None:
         self._run("DELETE FROM privrag_directory WHERE collection = ?1", [collection])
 
-    def head_tags(self, vaults: Sequence[bytes]) -> dict[bytes, object]:
-        """The one small read that tells whether any of these vaults has changed."""
-        sql = f"SELECT vault, substr(tag, 1, 33) FROM {listed(len(vaults))}"
-        return dict(self._run(f"{sql} CROSS JOIN privrag_heads WHERE vault = column1", vaults))
+    def head_tags(
+        self, vaults: Sequence[bytes], area: tuple[bytes, bytes] | None = None
+    ) -> tuple[dict[bytes, object], list[StoredPage]]:
+        """The one small read that tells whether any of these vaults has changed.
+
+        It can also bring all pages of a small `area`, given as its vault and origin.
+        """
+        if area is None:
+            return dict(self._run(_head_tags(len(vaults), False), vaults)), []
+        rows = self._run(_head_tags(len(vaults), True), [*vaults, *area])
+        tags = {row[1]: row[2] for row in rows if row[0] == _HEAD}
+        return tags, [StoredPage(*_bytes(row[1:])) for row in rows if row[0] == _PAGE]
 
     def head_tag(self, locator: bytes) -> object:
-        sql = f"SELECT substr(tag, 1, 33) FROM privrag_heads WHERE vault = {_VAULT}"
-        return next((tag for (tag,) in self._run(sql, [locator])), None)
+        rows = self._run(_HEAD_TAG, [locator])
+        return rows[0][0] if rows else None
 
     def put_head(self, vault: bytes, version: int, tag: bytes, sealed: bytes) -> None:
         self._run("INSERT INTO privrag_history VALUES (?1, ?2, ?3)", [vault, version, tag])
@@ -197,11 +217,6 @@ class Tables:
                     (history[row[1]],) = _bytes(row[2:3])
             stored = (StoredPage(*_bytes(row[2:])) for row in pages)
             yield Status(entry, head, tag, latest, history, stored)
-
-    def area(self, vault: bytes, area: bytes) -> list[StoredPage]:
-        """All pages of a small area."""
-        rows = self._run(f"{_PAGES} AND area = ?2", [vault, area])
-        return [StoredPage(*_bytes(row)) for row in rows]
 
     def page(self, vault: bytes, address: bytes) -> StoredPage | None:
         rows = self._run(f"{_PAGES} AND address = ?2", [vault, address])
