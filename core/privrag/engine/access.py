@@ -139,7 +139,7 @@ def refresh(accesses: Sequence[Access], area: str | None) -> list[View]:
     snapshots = [access.state.snapshot for access in (*parents, *accesses)]
     if known := [snapshot.entry for snapshot in snapshots if snapshot]:
         lacking = None if area is None else accesses[0].state.lacking(area)
-        checkpoints = store.checkpoints.get_many([entry.subject for entry in known])
+        checkpoints = {entry.subject: store.checkpoints.get(entry.subject) for entry in known}
         tags, pages = store.tables.head_tags([entry.vault for entry in known], lacking)
         news = _News(checkpoints, tags, lacking, pages)
     for parent in parents:

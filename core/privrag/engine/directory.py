@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
 from typing import Any, NamedTuple, Self
 
 from privrag import codec
@@ -13,6 +13,7 @@ from privrag.errors import IntegrityError
 
 USER, GROUP, PUBLIC = b"U", b"G", b"P"
 """The first byte of a subject and of its locator."""
+_LOCATORS_KEPT = 4096
 
 
 class Member(NamedTuple):
@@ -95,21 +96,23 @@ def open_trapdoor(credential: Credential, entry: Entry | None) -> tuple[bytes, b
     return opened[0], opened[1][: sealing.KEY_BYTES]
 
 
+def _locator(key: bytes, subject: bytes) -> bytes:
+    return subject[:1] + sealing.keyed_digest(key, subject)
+
+
 class Directory:
     """Names become subjects, which never change, and those become locators, which do."""
 
     def __init__(self, naming_key: bytes, store_secret: bytes) -> None:
         self._naming_key = naming_key
-        self._locating_key = sealing.derive(store_secret, b"", b"LocatorKey")
+        locating_key = sealing.derive(store_secret, b"", b"LocatorKey")
         self._sealing_key = sealing.derive(store_secret, b"", b"EntryKey")
         self.public_vault_key = sealing.derive(store_secret, b"", b"PublicKey")
+        self.locator = lru_cache(_LOCATORS_KEPT)(partial(_locator, locating_key))
 
     def subject(self, kind: bytes, *names: str) -> bytes:
         message = sealing.frame(kind, *map(codec.utf8, names))
         return kind + sealing.keyed_digest(self._naming_key, message)
-
-    def locator(self, subject: bytes) -> bytes:
-        return subject[:1] + sealing.keyed_digest(self._locating_key, subject)
 
     def seal(self, entry: Entry) -> tuple[bytes, bytes]:
         """The entry's locator and box."""

@@ -56,11 +56,11 @@ class Rotation:
 
     def of_rows(self, units: Floats) -> tuple[Floats, Mask]:
         """Components of variance 1, and which of the rows lie outside the ball."""
-        along = np.vecdot(units, self._axis)
-        shift = self._stretch * (along - self._floor) - along
+        if self._floor:
+            along = np.vecdot(units, self._axis)
+            units = units + (self._stretch * (along - self._floor) - along)[:, None] * self._axis
         padded = np.zeros((len(units), self.width), np.float32)
-        np.add(units, shift[:, None] * self._axis, out=padded[:, : len(self._axis)])
-        padded *= self._scale
+        np.multiply(units, self._scale, out=padded[:, : len(self._axis)])
         lacking = self.width - np.vecdot(padded, padded)
         padded[:, -1] = np.sqrt(np.maximum(lacking, 0))
         return self._rotated(padded), lacking < -self.width / 32

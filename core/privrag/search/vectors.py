@@ -116,9 +116,9 @@ class Vectors:
         self._live[where] = True
         self.size = end
         if self._shortlist:
-            with _OneThread():
-                self._shortlist.put(rows, self.units(where))
-                if len(self._shortlist.strays) > 64 + self.size // 64:
+            self._shortlist.put(rows, self.units(where))
+            if len(self._shortlist.strays) > 64 + self.size // 64:
+                with _OneThread():
                     self._build(self._shortlist.bits)
         return rows
 
@@ -213,7 +213,7 @@ class Vectors:
         if rows[-1] < 0:
             return None, 0
         scores = self._scores(query, rows[: 4 * k])
-        rivals = int(np.count_nonzero(estimates >= proposal.cutoff(np.sort(scores).item(-k))))
+        rivals = int(np.count_nonzero(estimates >= proposal.cutoff(sorted(scores.tolist())[-k])))
         if rivals > 4 * k:
             scores = np.concatenate([scores, self._scores(query, rows[4 * k : rivals])])
         rows = rows[: len(scores)]

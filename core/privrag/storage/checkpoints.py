@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -9,10 +10,15 @@ from typing import NamedTuple
 import platformdirs
 
 from privrag.errors import InvalidTypeError, PrivRAGError, StorageError
-from privrag.storage.database import Database, listed
+from privrag.storage.database import Database
 from privrag.storage.sqlite import MemorySQLite, SQLite
 
 _FIELDS = "era, generation, revision, version"
+_GET = f"SELECT {_FIELDS}, trail FROM checkpoints WHERE scope = ?1 AND subject = ?2"
+_ADVANCE = f"""INSERT INTO checkpoints VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)
+    ON CONFLICT DO UPDATE SET ({_FIELDS}, trail) = (?3, ?4, ?5, ?6, ?7)
+    WHERE ({_FIELDS}) < (?3, ?4, ?5, ?6)"""
+_REMEMBERED = 1 << 14
 
 
 class Checkpoint(NamedTuple):
@@ -23,6 +29,20 @@ class Checkpoint(NamedTuple):
     revision: int
     version: int
     trail: bytes
+
+
+class _Stamp:
+    """A file that gets new random bytes after each change, and is quicker to read than SQLite."""
+
+    def __init__(self, path: str) -> None:
+        self._descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+        self.close = weakref.finalize(self, os.close, self._descriptor)
+
+    def read(self) -> bytes:
+        return os.pread(self._descriptor, 16, 0)
+
+    def renew(self) -> None:
+        os.pwrite(self._descriptor, os.urandom(16), 0)
 
 
 class Checkpoints:
@@ -40,6 +60,9 @@ class Checkpoints:
         )
         self._scope = hashlib.sha256(os.fsencode(location or "") + b"\0" + collection).digest()[:16]
         self.database: Database
+        self._stamp: _Stamp | None = None
+        self._recent: tuple[bytes | None, dict[bytes, Checkpoint | None]] = None, {}
+        """A stamp, and the checkpoints that were read while it stood."""
         with self._explained():
             if location is None:
                 self.database = MemorySQLite()
@@ -47,6 +70,7 @@ class Checkpoints:
                 os.makedirs(self._folder, 0o700, exist_ok=True)
                 path = os.path.join(self._folder, "checkpoints.db")
                 self.database = SQLite(path, create=True, durable=False)
+                self._stamp = _Stamp(path + "-stamp")
             with self.database.transaction() as transaction:
                 transaction.run(
                     f"CREATE TABLE IF NOT EXISTS checkpoints (scope, subject, {_FIELDS}, trail,"
@@ -67,18 +91,18 @@ class Checkpoints:
             raise self._failure(error) from error
 
     def get(self, subject: bytes) -> Checkpoint | None:
-        return self.get_many([subject]).get(subject)
-
-    def get_many(self, subjects: list[bytes]) -> dict[bytes, Checkpoint]:
         try:
-            rows = self.database.run(
-                f"SELECT subject, {_FIELDS}, trail FROM {listed(len(subjects))}"
-                " CROSS JOIN checkpoints WHERE subject = column1 AND scope = ?",
-                [*subjects, self._scope],
-            )
-        except PrivRAGError as error:
+            stamp, known = self._recent
+            now = self._stamp.read() if self._stamp else None
+            if now is None or now != stamp or len(known) > _REMEMBERED:
+                known = {}
+                self._recent = now, known
+            if subject not in known:
+                rows = self.database.run(_GET, [self._scope, subject])
+                known[subject] = Checkpoint._make(rows[0]) if rows else None
+        except (OSError, PrivRAGError) as error:
             raise self._failure(error) from error
-        return {row[0]: Checkpoint._make(row[1:]) for row in rows}
+        return known[subject]
 
     def beginning_with(self, prefix: bytes) -> dict[bytes, Checkpoint]:
         with self._explained():
@@ -91,11 +115,14 @@ class Checkpoints:
 
     def advance(self, checkpoints: Mapping[bytes, Checkpoint]) -> None:
         """Save each checkpoint, unless another thread or process has saved a later one."""
-        with self._explained(), self.database.transaction() as transaction:
-            for subject, checkpoint in checkpoints.items():
-                transaction.run(
-                    "INSERT INTO checkpoints VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)"
-                    f" ON CONFLICT DO UPDATE SET ({_FIELDS}, trail) = (?3, ?4, ?5, ?6, ?7)"
-                    f" WHERE ({_FIELDS}) < (?3, ?4, ?5, ?6)",
-                    [self._scope, subject, *checkpoint],
-                )
+        with self._explained():
+            with self.database.transaction() as transaction:
+                for subject, checkpoint in checkpoints.items():
+                    transaction.run(_ADVANCE, [self._scope, subject, *checkpoint])
+            if self._stamp:
+                self._stamp.renew()
+
+    def close(self) -> None:
+        """The database is its owner's to close."""
+        if self._stamp:
+            self._stamp.close()

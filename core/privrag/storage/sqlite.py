@@ -3,10 +3,11 @@
 import fcntl
 import os
 import sqlite3
+import stat
 import threading
 from abc import abstractmethod
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from privrag.errors import FormatError, NotFoundError, PrivRAGError, StorageError
@@ -157,9 +158,10 @@ class SQLite(_Engine):
             raise StorageError(f"cannot create {self._path}: {error.strerror}") from error
 
     def _identify(self) -> int:
-        if not os.path.isfile(self._path):
-            raise NotFoundError(f"there is no database file at {self._path}")
-        return os.stat(self._path).st_ino
+        with suppress(OSError):
+            if stat.S_ISREG((status := os.stat(self._path)).st_mode):
+                return status.st_ino
+        raise NotFoundError(f"there is no database file at {self._path}")
 
     def _claim(self, create: bool) -> None:
         """Make sure that the file is ours, and change nothing in one that is not."""
