@@ -6,6 +6,7 @@ Each section runs in its own process, on a vault of its own. Times are medians u
 
 import argparse
 import asyncio
+import os
 import sqlite3
 import subprocess
 import sys
@@ -96,8 +97,8 @@ def vector_rows(site: Site, vault: Vault, data: Data, size: int) -> Figures:
         yield f"{label}, recall@10", data.recall(answers, rows), "recall"
 
 
-def _resident(site: Site, queries: Any, tiny: Batch) -> Iterator[tuple[float, int]]:
-    """The time to the first result, and what the vault adds to a process once it is in use."""
+def _resident(site: Site, queries: Any, tiny: Batch) -> Iterator[tuple[float, float, int]]:
+    """The time and user CPU time to the first result, and the memory of the vault in use."""
 
     def use(vault: Vault) -> None:
         for query in queries:
@@ -109,17 +110,17 @@ def _resident(site: Site, queries: Any, tiny: Batch) -> Iterator[tuple[float, in
     with KnowledgeBase.create(":memory:", key) as kb:  # pages the libraries' code in
         kb.public.add(*tiny)
         use(kb.create_vault("user", key))
-    before, start = harness.baseline_rss(), time.perf_counter()
+    before, cpu, start = harness.baseline_rss(), os.times().user, time.perf_counter()
     kb, vault = site.open()
     vault.search(queries[0], K)
-    seconds = time.perf_counter() - start
+    seconds, cpu = time.perf_counter() - start, os.times().user - cpu
     use(vault)
-    yield seconds, harness.rss() - before
+    yield seconds, cpu, harness.rss() - before
 
 
 def footprint(site: Site, data: Data, raw: int, state: str = "") -> Figures:
     """The knowledge base must be closed, so that its file is all there is."""
-    ((seconds, resident),) = harness.isolated(
+    ((seconds, cpu, resident),) = harness.isolated(
         _resident, site, data.queries[:WARM_UP], data.batch(range(K))
     )
     with closing(sqlite3.connect(site.path)) as database:
@@ -127,6 +128,8 @@ def footprint(site: Site, data: Data, raw: int, state: str = "") -> Figures:
             "SELECT sum(length(vectors) + length(texts)) FROM privrag_pages"
         ).fetchone()
     yield f"{state}Reopen to first result", seconds, "s"
+    if not state:
+        yield "Reopen, CPU time outside the kernel", cpu, "s"
     yield f"{state}Raw data", raw, "bytes"
     yield f"{state}Memory over raw (at most 1.5x)", resident / raw, "ratio"
     yield f"{state}Pages over raw (at most 1.25x)", pages / raw, "ratio"

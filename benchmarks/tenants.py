@@ -222,6 +222,12 @@ def summary(site: Site, data: Data, runs: tuple[dict[str, Any], ...]) -> dict[st
     return figure
 
 
+def middle(rounds: list[dict[str, Any]]) -> dict[str, Any]:
+    """The round with the median throughput, and the lowest and the highest."""
+    ranked = sorted(rounds, key=lambda figure: figure["rate"])
+    return ranked[(len(ranked) - 1) // 2] | {"range": [ranked[0]["rate"], ranked[-1]["rate"]]}
+
+
 def report(title: str, figures: dict[tuple[str, str], dict[str, Any]], budget: int) -> None:
     def cells(figure: dict[str, Any], *names: str) -> list[str]:
         return [duration(figure[name]) if name in figure else "" for name in names]
@@ -239,7 +245,8 @@ def report(title: str, figures: dict[tuple[str, str], dict[str, Any]], budget: i
             memory.append([load, STORES[store], *sizes, f"{figure['growth'] / MIB / budget:.2f}x"])
         times = cells(figure, "median", "p99", "write", "write_p99", "unlock")
         found = f"{figure['recall']:.4f}" if "recall" in figure else ""
-        speed.append([load, STORES[store], f"{figure['rate']:,.0f}", versus, found, *times])
+        rate = "{:,.0f} ({:,.0f} to {:,.0f})".format(figure["rate"], *figure["range"])
+        speed.append([load, STORES[store], rate, versus, found, *times])
     header = ["Load", "Store", "Requests/s", "Over pgvector", "Recall@10", "Search", "Search p99"]
     harness.print_table(title, [*header, "Add", "Add p99", "Unlock"], speed)
     header = ["Load", "Store", "RSS with the public corpus", "memory_used", "Peak RSS above that"]
@@ -257,7 +264,10 @@ def main() -> None:
     parser.add_argument("--hot", type=int, default=1_000, help="users; they must fit the budget")
     parser.add_argument("--budget", type=int, default=512, help="MiB of vaults in each worker")
     parser.add_argument("--workers", type=int, default=2)
-    parser.add_argument("--seconds", type=float, default=10, help="the length of each load")
+    parser.add_argument("--seconds", type=float, default=5, help="the length of each load")
+    parser.add_argument(
+        "--rounds", type=int, default=3, help="the stores take turns; the median counts"
+    )
     parser.add_argument("--scheme", choices=SCHEMES, default=SCHEMES[0])
     parser.add_argument("--url", help="a PostgreSQL with pgvector; without it, one is started")
     parser.add_argument(
@@ -289,15 +299,18 @@ def main() -> None:
             f" {options.budget:,} MiB"
         )
         spare = [data.batch([population.rows(options.vaults).start + n]) for n in range(500)]
-        for site in sites:
+        if "pgvector" in options.stores:
+            with closing(PGVector(urls["pgvector"])) as peer:
+                harness.progress(f"pgvector's plan: {'; '.join(peer.plan(data.queries[0]))}")
+        rounds: dict[str, list[dict[str, Any]]] = defaultdict(list)
+        for site in sites * options.rounds:
             harness.progress(f"{site.store}: serving")
-            if site.store == "pgvector":
-                with closing(PGVector(site.url)) as peer:
-                    harness.progress(f"its plan: {'; '.join(peer.plan(data.queries[0]))}")
             start = harness.SPAWN.Barrier(options.workers)
             runs = in_workers(_serve, site, data.queries, spare, start)
             for load, of_workers in zip(options.loads, runs, strict=True):
-                results.put(f"{title}/{load}/{site.store}", summary(site, data, of_workers))
+                name = f"{title}/{load}/{site.store}"
+                rounds[name].append(summary(site, data, of_workers))
+                results.put(name, middle(rounds[name]))
     figures = {
         (load, store): figure
         for load in LOADS

@@ -181,15 +181,16 @@ def _ids(values: object) -> list[str]:
 
 def _batch(columns: list[list[Any]], vectors: Floats, limit: int, what: str) -> Batch:
     """Makes no lasting list for each row: the collections that would set off visit every float."""
-    pack = codec.packer()
-    records = []
-    for row, record in enumerate(map(list, zip(*columns, strict=True))):
-        try:
-            records.append(pack(record))
-        except InvalidTypeError as error:
-            raise InvalidTypeError(f"the {what} in row {row}: {error}") from None
-        if len(records[-1]) > limit:
-            raise InvalidValueError(f"the {what} in row {row} is larger than {limit >> 20} MiB")
+    records: list[bytes] = []
+    try:
+        for record in map(codec.packer(), map(list, zip(*columns, strict=True))):
+            if len(record) > limit:
+                raise InvalidValueError(
+                    f"the {what} in row {len(records)} is larger than {limit >> 20} MiB"
+                )
+            records.append(record)
+    except InvalidTypeError as error:
+        raise InvalidTypeError(f"the {what} in row {len(records)}: {error}") from None
     last = dict(zip(columns[0], range(len(records)), strict=True))
     if len(last) < len(records):
         rows = list(last.values())

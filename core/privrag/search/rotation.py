@@ -5,6 +5,7 @@ Rounding such components errs by a known amount, whatever the embedding model wa
 
 from itertools import count
 from math import isqrt, prod, sqrt
+from random import Random
 
 import numpy as np
 
@@ -12,7 +13,6 @@ from privrag.search.arrays import Floats, Mask
 
 _LEAST_DIMENSION = 63
 """Fewer components than this do not look Gaussian, so shorter vectors are padded."""
-_SIGNS = np.array([-1, 1], np.float32)
 
 
 def _shape(dimension: int) -> tuple[int, int]:
@@ -45,7 +45,8 @@ class Rotation:
         self._stretch = sqrt((1 + floor) / (1 - floor))
         self._scale = sqrt(self.width / (1 - floor * floor))
         self._left, self._right = map(_hartley, self._shape)
-        self._signs = list(np.random.default_rng(0).choice(_SIGNS, (2, *self._shape)))
+        signs = np.array(Random(0).choices((-1, 1), k=2 * self.width), np.float32)
+        self._signs = list(signs.reshape(2, *self._shape))
 
     def _rotated(self, padded: Floats) -> Floats:
         """One round spreads a sparse vector evenly, and the second makes it Gaussian."""
