@@ -83,8 +83,10 @@ def _numeric(array: NDArray[Any]) -> bool:
 
 
 def _as_float32(array: NDArray[Any]) -> bytes:
-    with np.errstate(over="ignore"):  # what overflows is refused as infinite
-        return array.astype(np.float32, copy=False).tobytes()
+    if array.dtype != np.float32:
+        with np.errstate(over="ignore"):  # what overflows is refused as infinite
+            array = array.astype(np.float32)
+    return array.tobytes()
 
 
 def _floats(vector: Any, what: str) -> bytes:

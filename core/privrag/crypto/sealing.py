@@ -33,7 +33,9 @@ def digest(*parts: bytes) -> bytes:
 
 
 def keyed_digest(key: bytes, message: bytes) -> bytes:
-    return hmac.digest(key, message, "sha256")
+    mac = HMAC(key, _SHA256)
+    mac.update(message)
+    return mac.finalize()
 
 
 def derive(key: bytes, salt: bytes, info: bytes, length: int = KEY_BYTES) -> bytes:

@@ -198,7 +198,7 @@ class Vectors:
         while found is None and count <= allowed // 3:
             found, scored = self._among(shortlist, query, k, count, mask)
             waste += scan + count + scored
-            count, scans = 8 * count, scans + 1
+            count, scans = 4 * count, scans + 1
         sufficed = found is not None and scans == 1
         self._breadth = min(max(self._breadth * (0.99 if sufficed else 1.1), 0.5), 8)
         self._note_waste(shortlist, waste if found else waste + allowed)

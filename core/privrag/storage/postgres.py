@@ -5,7 +5,6 @@ import re
 import threading
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import cached_property
 from typing import Any, TypeAlias
 from weakref import WeakSet
 
@@ -15,45 +14,18 @@ from psycopg_pool import ConnectionPool
 
 from privrag.errors import InvalidValueError, StorageError
 from privrag.storage.database import Database, Row, Transaction
+from privrag.storage.postgres_connection import Connection, numbered
 
 _POOL_SIZE = 8
 _WAIT_SECONDS = 30
-_CURSORS_KEPT = 16
 
 
-class _Connection(psycopg.Connection[Row]):
-    """Keeps a cursor for each short read, as setting one up costs as much as the read."""
-
-    @cached_property
-    def _cursors(self) -> dict[str, tuple[psycopg.Cursor[Row], bytes]]:
-        return {}
-
-    def run(self, sql: str, parameters: Sequence[object] = ()) -> list[Row]:
-        cursor = self.execute(_statement(sql), parameters, binary=True)
-        return [] if cursor.rownumber is None else cursor.fetchall()
-
-    def read(self, sql: str, parameters: Sequence[object]) -> list[Row]:
-        if sql not in self._cursors:
-            if len(self._cursors) >= _CURSORS_KEPT:
-                self._cursors.clear()
-            self._cursors[sql] = self.cursor(binary=True), _statement(sql)
-        cursor, statement = self._cursors[sql]
-        rows = cursor.execute(statement, parameters).fetchall()
-        if cursor.pgresult:
-            cursor.pgresult.clear()  # it may hold pages
-        return rows
-
-
-_Pool: TypeAlias = ConnectionPool[_Connection]
+_Pool: TypeAlias = ConnectionPool[Connection]
 _inherited: list[_Pool] = []
 """Pools from before a fork. Closing or collecting them would end the parent's connections."""
 
 
-def _statement(sql: str) -> bytes:
-    return sql.replace("?", "$").encode()
-
-
-def _begin(connection: _Connection) -> list[Row]:
+def _begin(connection: Connection) -> list[Row]:
     """Whatever the server's default, a read after a lock must see the last holder's commit."""
     return connection.run("BEGIN ISOLATION LEVEL READ COMMITTED")
 
@@ -74,7 +46,7 @@ def _settings(url: str) -> dict[str, Any]:
 class _Transaction(Transaction):
     postgres = True
 
-    def __init__(self, connection: _Connection) -> None:
+    def __init__(self, connection: Connection) -> None:
         self._connection = connection
 
     def run(self, sql: str, parameters: Sequence[object] = ()) -> list[Row]:
@@ -82,7 +54,7 @@ class _Transaction(Transaction):
 
     def stream(self, sql: str, parameters: Sequence[object]) -> Generator[Row, None, None]:
         cursor = self._connection.cursor(binary=True)
-        yield from cursor.stream(_statement(sql), parameters)
+        yield from cursor.stream(numbered(sql), parameters)
 
     def lock(self, name: bytes, *, shared: bool = False) -> None:
         function = "pg_advisory_xact_lock_shared" if shared else "pg_advisory_xact_lock"
@@ -103,7 +75,7 @@ class PostgreSQL(Database):
             "cursor_factory": psycopg.RawCursor,
         }
         self._pools: dict[bool, _Pool] = {}
-        self._connections: WeakSet[_Connection] = WeakSet()
+        self._connections: WeakSet[Connection] = WeakSet()
         self._starting = threading.Lock()
         try:
             # A pool would retry in silence until it timed out, so report a bad URL from here.
@@ -124,7 +96,7 @@ class PostgreSQL(Database):
             with self._starting:
                 if slow not in self._pools:
                     self._pools[slow] = ConnectionPool(
-                        connection_class=_Connection,
+                        connection_class=Connection,
                         kwargs=self._options,
                         min_size=1,
                         max_size=_POOL_SIZE,
@@ -137,8 +109,8 @@ class PostgreSQL(Database):
         return self._pools[slow]
 
     def _start(
-        self, pool: _Pool, first: Callable[[_Connection], list[Row]]
-    ) -> tuple[_Connection, list[Row]]:
+        self, pool: _Pool, first: Callable[[Connection], list[Row]]
+    ) -> tuple[Connection, list[Row]]:
         """Run a first statement, passing over connections that died while they were idle."""
         retries = _POOL_SIZE
         while True:
