@@ -204,3 +204,11 @@ def test_credentials_and_handles_show_nothing_and_refuse_pickling(kb, vault, key
         for protocol in range(pickle.HIGHEST_PROTOCOL + 1):
             with pytest.raises(InvalidTypeError, match="pickle"):
                 pickle.dumps({"setting": thing}, protocol)
+
+
+def test_a_box_is_not_decrypted_before_its_mac_is_checked():
+    key, room = sealing.new_key(), memoryview(bytearray(200))
+    box = sealing.seal(key, b"secret", b"context")
+    with pytest.raises(IntegrityError):
+        sealing.Unverified(key, box, b"context").open(room)
+    assert not any(room)

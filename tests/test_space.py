@@ -1,11 +1,13 @@
 """Pages stay near the size of their data, and few, however the data arrives."""
 
+import os
 import sqlite3
 from contextlib import closing
 
 import numpy as np
 
 from privrag.engine.layout import PAGE_BYTES
+from tests.support.workers import eventually
 
 DIMENSION, CHARACTERS = 384, 800
 
@@ -37,4 +39,10 @@ def test_single_adds_replacements_and_deletes(vault, url):
     check_space(vault, url)
     for number in shuffled[150:]:
         vault.delete([str(number)])
+    check_space(vault, url)
+
+
+def test_a_large_write_moves_from_the_log_to_the_file_unprompted(vault, url):
+    add(vault, range(1000))
+    eventually(lambda: os.path.getsize(url) > 1000 * (4 * DIMENSION + CHARACTERS))
     check_space(vault, url)
