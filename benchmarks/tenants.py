@@ -5,7 +5,7 @@ A request unlocks a vault and finds the 10 nearest of its own and the public chu
 text and metadata. The loads:
 
   warm   the hot users only, whose vaults are already decrypted
-  cold   every user in turn, whose vault is never in memory (the database's caches are warm)
+  cold   every user in turn, whose vault is never in memory (a first pass warms all other caches)
   mixed  80% hot users and 20% any user; one request in 20 adds a chunk instead of searching
 """
 
@@ -151,7 +151,7 @@ def _serve(
             base = harness.baseline_rss()
             for load in options.loads:
                 share = range(worker, site.population.users, options.workers)
-                for user in share if load == "cold" else hot:  # this warms the server's caches
+                for user in share if load == "cold" else hot:
                     service.search(user, queries[user % len(queries)])
                 run: dict[str, Any] = defaultdict(list, base=base)
                 if load == "warm" and isinstance(service, PrivRAG):
@@ -303,7 +303,8 @@ def main() -> None:
             with closing(PGVector(urls["pgvector"])) as peer:
                 harness.progress(f"pgvector's plan: {'; '.join(peer.plan(data.queries[0]))}")
         rounds: dict[str, list[dict[str, Any]]] = defaultdict(list)
-        for site in sites * options.rounds:
+        turns = [sites[::-1] if number % 2 else sites for number in range(options.rounds)]
+        for site in itertools.chain(*turns):
             harness.progress(f"{site.store}: serving")
             start = harness.SPAWN.Barrier(options.workers)
             runs = in_workers(_serve, site, data.queries, spare, start)

@@ -8,7 +8,7 @@ import pytest
 from privrag import Key, KnowledgeBase, limits
 from privrag.search.shortlist import Shortlist
 
-SIZE, DIMENSION, QUERIES, K = 8000, 128, 150, 10
+SIZE, DIMENSION, QUERIES, K = 8000, 128, 400, 10
 
 
 def clustered(rng, n):

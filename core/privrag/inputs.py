@@ -182,7 +182,7 @@ def _ids(values: object) -> list[str]:
 
 
 def _batch(columns: list[list[Any]], vectors: Floats, limit: int, what: str) -> Batch:
-    """Makes no lasting list for each row: the collections that would set off visit every float."""
+    """Keeps no list for each row: that sets off garbage collections, which visit every float."""
     records: list[bytes] = []
     try:
         for record in map(codec.packer(), map(list, zip(*columns, strict=True))):

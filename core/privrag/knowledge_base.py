@@ -180,7 +180,6 @@ class KnowledgeBase(Opaque):
         with suppress(ClosedError), self._store.gate.standstill():
             self._cache.end_all()
             self._store.database.scrub()
-            self._store.checkpoints.close()
             self._store.gate.close()
 
     def __enter__(self) -> Self:

@@ -1,12 +1,16 @@
 """How a vault gets into memory: a large one on two threads, and a small one in few reads."""
 
+import time
+
 import numpy as np
 import pytest
 
-from privrag import IntegrityError
+from privrag import ClosedError, IntegrityError
 from privrag.engine import pages
+from privrag.storage.tables import Tables
 from tests.support.holder import holding
 from tests.support.notes import add, nearest, numbered
+from tests.support.workers import Thread, results
 
 IDS = numbered("a", 1500)
 VECTORS = np.random.default_rng(0).standard_normal((len(IDS), 1536), np.float32)
@@ -49,6 +53,7 @@ def test_one_flipped_bit_in_a_large_vault(large, url, page):
 def test_a_cold_request_makes_two_reads_and_a_warm_one_as_well(kb, vault, key, monkeypatch):
     add(vault, "a", "b")
     add(kb.public, "c")
+    assert nearest(vault, "c") == "c"
     kb.lock("alice")
     tables, reads = kb._store.tables, []
     run = tables._run
@@ -63,3 +68,36 @@ def test_more_kinds_of_read_than_a_connection_prepares(vault):
     add(groups[0], "a")
     for count in range(1, len(groups)):
         assert nearest(vault, "a", include=groups[:count]) == "a"
+
+
+def test_threads_fetch_a_cold_vault_once_and_a_closed_handle_not_at_all(
+    kb, vault, key, monkeypatch
+):
+    add(vault, "a", "b")
+    kb.lock("alice")
+    closed, vault = kb.unlock("alice", key), kb.unlock("alice", key)
+    closed.close()
+    fetches, head_tags = [], Tables.head_tags
+
+    def slowly(tables, vaults, area):
+        if area:
+            fetches.append(area)
+            time.sleep(0.05)
+        return head_tags(tables, vaults, area)
+
+    monkeypatch.setattr(Tables, "head_tags", slowly)
+    with pytest.raises(ClosedError):
+        nearest(closed, "a")
+    assert not fetches
+    assert results([Thread(nearest, vault, "a") for _ in range(4)]) == ["a"] * 4
+    assert len(fetches) == 1
+
+
+@pytest.mark.parametrize("number", [np.nan, np.inf])
+def test_a_vector_that_no_honest_client_writes(kb, vault, key, monkeypatch, number):
+    monkeypatch.setattr("privrag.inputs.matrix", lambda rows: np.array(rows, np.float32))
+    with pytest.raises(IntegrityError, match="NaN"):
+        vault.add(["bad"], [[number, 1]])
+    kb.lock("alice")
+    with pytest.raises(IntegrityError, match="NaN"):
+        kb.unlock("alice", key).search([1, 0])

@@ -3,6 +3,7 @@
 import os
 import shutil
 from contextlib import ExitStack
+from unittest.mock import DEFAULT, patch
 
 import pytest
 
@@ -82,6 +83,25 @@ def test_an_open_handle_notices_what_another_worker_saw(kb, vault, key, holder, 
     for handle in (vault, kb.public):
         with noticed():
             held(handle)
+
+
+@pytest.mark.parametrize("mishap", ["stops after its commit", "lock file removed"])
+def test_a_checkpoint_in_memory_does_not_hide_a_later_one(key, holder, host, tmp_path, mishap):
+    vault, worker = host("shared").create_vault("bob", key), host("shared").unlock("bob", key)
+    add(vault, "a", "b")
+    assert held(vault) == held(worker) == {"a", "b"}
+    assert held(vault) == {"a", "b"}
+    old = holder.dump()
+    if mishap == "lock file removed":
+        (tmp_path / "shared" / "checkpoints.db-lock").unlink()
+        worker.delete(["a"])
+    else:
+        stopping = patch("os.pwrite", wraps=os.pwrite, side_effect=[DEFAULT, KeyboardInterrupt])
+        with stopping, pytest.raises(KeyboardInterrupt):
+            worker.delete(["a"])
+    holder.load(old)
+    with noticed():
+        held(vault)
 
 
 def test_a_new_process_notices(kb, vault, url, master, key, holder):

@@ -25,12 +25,19 @@ class _News(NamedTuple):
 
     checkpoints: Mapping[bytes, object]
     tags: Mapping[bytes, object]
-    area: tuple[bytes, bytes] | None
-    """The vault and origin of an area whose `pages` came in the same snapshot as the tags."""
-    pages: list[StoredPage]
 
 
-_NO_NEWS = _News({}, {}, None, [])
+def _ask(
+    accesses: Sequence["Access"], area: tuple[bytes, bytes] | None = None
+) -> tuple[_News, list[StoredPage]]:
+    """The news of the vaults that have a snapshot, and the pages of a small area as of then."""
+    snapshots = [access.state.snapshot for access in accesses]
+    if not (known := [snapshot.entry for snapshot in snapshots if snapshot]):
+        return _News({}, {}), []
+    store = accesses[0].store
+    checkpoints = store.checkpoints.get_many([entry.subject for entry in known])
+    tags, pages = store.tables.head_tags([entry.vault for entry in known], area)
+    return _News(checkpoints, tags), pages
 
 
 class Access(ABC):
@@ -93,9 +100,17 @@ class Access(ABC):
             snapshot = self._current(news)  # another thread may have done the work meanwhile
             if snapshot and (ready := state.ready(snapshot, area)):
                 return ready
-            if snapshot and area is not None and news.area and news.area == state.lacking(area):
-                return snapshot, state.load(snapshot, area, None, news.pages)
             return state.sync(self.store.tables, self.admit, area)
+
+    def _ask_and_load(self, accesses: Sequence["Access"], area: str) -> _News:
+        """Load a small area from the same read as the news, unless that shows a change."""
+        with self.state.mutex:
+            self.check_open()
+            lacking = self.state.lacking(area)  # another thread may have loaded it meanwhile
+            news, pages = _ask(accesses, lacking)
+            if lacking and (snapshot := self._current(news)):
+                self.state.load(snapshot, area, None, pages)
+        return news
 
     def snapshot(self) -> Snapshot:
         ((snapshot, _),) = refresh([self], None)
@@ -135,13 +150,11 @@ class Access(ABC):
 def refresh(accesses: Sequence[Access], area: str | None) -> list[View]:
     """Bring the vaults up to date. While none has changed, the database gets one small read."""
     parents = [access.parent for access in accesses if access.parent]
-    store, news = accesses[0].store, _NO_NEWS
-    snapshots = [access.state.snapshot for access in (*parents, *accesses)]
-    if known := [snapshot.entry for snapshot in snapshots if snapshot]:
-        lacking = None if area is None else accesses[0].state.lacking(area)
-        checkpoints = {entry.subject: store.checkpoints.get(entry.subject) for entry in known}
-        tags, pages = store.tables.head_tags([entry.vault for entry in known], lacking)
-        news = _News(checkpoints, tags, lacking, pages)
+    first, everyone = accesses[0], [*parents, *accesses]
+    if area is not None and not first.parent and first.state.lacking(area):
+        news = first._ask_and_load(everyone, area)
+    else:
+        news, _ = _ask(everyone)
     for parent in parents:
         parent._bring_up_to(news, None)
     return [access._bring_up_to(news, area) for access in accesses]

@@ -8,19 +8,22 @@ from operator import call
 from typing import TypeVar
 
 Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
-def ahead(
-    jobs: Iterable[tuple[Item, Callable[[], Result]]], at_once: int
-) -> Iterator[tuple[Item, Result]]:
-    """Each item with the result of its chore, in order. `jobs` is consumed on the calling thread.
+def ahead(jobs: Iterable[tuple[Item, Callable[[], None]]], at_once: int) -> Iterator[Item]:
+    """Each item in order, once its chore is done. `jobs` is consumed on the calling thread.
 
     The other thread gets `at_once` chores at a time, and with 0 there is none. It helps only if a
     chore runs next to no Python: every wait for the interpreter's lock puts a thread to sleep.
     """
     jobs = iter(jobs)
-    pending: deque[tuple[tuple[Item, ...], Future[list[Result]]]] = deque()
+    pending: deque[tuple[tuple[Item, ...], Future[list[None]]]] = deque()
+
+    def oldest() -> tuple[Item, ...]:
+        items, future = pending.popleft()
+        future.result()
+        return items
+
     if at_once:
         with ThreadPoolExecutor(1) as pool:
             while batch := list(islice(jobs, at_once)):
@@ -31,9 +34,9 @@ def ahead(
                     jobs = chain(batch, jobs)
                     break
                 if len(pending) > 1:
-                    items, future = pending.popleft()
-                    yield from zip(items, future.result(), strict=True)
-            for items, future in pending:
-                yield from zip(items, future.result(), strict=True)
+                    yield from oldest()
+            while pending:
+                yield from oldest()
     for item, chore in jobs:
-        yield item, chore()
+        chore()
+        yield item

@@ -102,7 +102,7 @@ def open_pages(
         numbers = sealing.Unverified(place.key, stored.vectors, context)
         return (place, stored, numbers), numbers.absorb
 
-    for (place, stored, numbers), _ in ahead(starmap(begin, pages), at_once):
+    for place, stored, numbers in ahead(starmap(begin, pages), at_once):
         yield _opened(scheme, dimension, place, stored, numbers.open(room() if room else None))
 
 

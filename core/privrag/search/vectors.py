@@ -8,6 +8,7 @@ from contextlib import suppress
 import faiss
 import numpy as np
 
+from privrag.errors import IntegrityError
 from privrag.search.arrays import Floats, Mask, Rows
 from privrag.search.shortlist import Shortlist
 
@@ -102,6 +103,9 @@ class Vectors:
         return self._matrix[self.size :].reshape(-1).view(np.uint8).data
 
     def add(self, vectors: Floats) -> Rows:
+        squares = np.vecdot(vectors, vectors)
+        if not squares.max(initial=0) < np.inf:  # any writer of a group can seal what it likes
+            raise IntegrityError("a stored vector holds NaN or infinity")
         reused = min(len(vectors), len(self._free))
         start, end = self.size, self.size + len(vectors) - reused
         self.reserve(end)
@@ -112,7 +116,7 @@ class Vectors:
             del self._free[-reused:]
             where = rows
         self._matrix[where] = vectors
-        self._scales[where] = 1 / np.maximum(np.sqrt(np.vecdot(vectors, vectors)), 1e-20)
+        self._scales[where] = 1 / np.maximum(np.sqrt(squares), 1e-20)
         self._live[where] = True
         self.size = end
         if self._shortlist:

@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -31,20 +30,6 @@ class Checkpoint(NamedTuple):
     trail: bytes
 
 
-class _Stamp:
-    """A file that gets new random bytes after each change, and is quicker to read than SQLite."""
-
-    def __init__(self, path: str) -> None:
-        self._descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
-        self.close = weakref.finalize(self, os.close, self._descriptor)
-
-    def read(self) -> bytes:
-        return os.pread(self._descriptor, 16, 0)
-
-    def renew(self) -> None:
-        os.pwrite(self._descriptor, os.urandom(16), 0)
-
-
 class Checkpoints:
     """The checkpoints of one knowledge base, by subject. Processes share them."""
 
@@ -60,17 +45,15 @@ class Checkpoints:
         )
         self._scope = hashlib.sha256(os.fsencode(location or "") + b"\0" + collection).digest()[:16]
         self.database: Database
-        self._stamp: _Stamp | None = None
         self._recent: tuple[bytes | None, dict[bytes, Checkpoint | None]] = None, {}
-        """A stamp, and the checkpoints that were read while it stood."""
+        """The database's stamp, and the checkpoints that were read while it stood."""
         with self._explained():
             if location is None:
                 self.database = MemorySQLite()
             else:
                 os.makedirs(self._folder, 0o700, exist_ok=True)
                 path = os.path.join(self._folder, "checkpoints.db")
-                self.database = SQLite(path, create=True, durable=False)
-                self._stamp = _Stamp(path + "-stamp")
+                self.database = SQLite(path, create=True, durable=False, stamped=True)
             with self.database.transaction() as transaction:
                 transaction.run(
                     f"CREATE TABLE IF NOT EXISTS checkpoints (scope, subject, {_FIELDS}, trail,"
@@ -91,18 +74,20 @@ class Checkpoints:
             raise self._failure(error) from error
 
     def get(self, subject: bytes) -> Checkpoint | None:
-        try:
-            stamp, known = self._recent
-            now = self._stamp.read() if self._stamp else None
-            if now is None or now != stamp or len(known) > _REMEMBERED:
-                known = {}
-                self._recent = now, known
+        return self.get_many([subject])[subject]
+
+    def get_many(self, subjects: list[bytes]) -> Mapping[bytes, Checkpoint | None]:
+        """The result may hold other subjects too."""
+        now, (stamp, known) = self.database.stamp(), self._recent
+        if now is None or now != stamp or len(known) > _REMEMBERED:
+            known = {}
+            self._recent = now, known
+        for subject in subjects:
             if subject not in known:
-                rows = self.database.run(_GET, [self._scope, subject])
+                with self._explained():
+                    rows = self.database.run(_GET, [self._scope, subject])
                 known[subject] = Checkpoint._make(rows[0]) if rows else None
-        except (OSError, PrivRAGError) as error:
-            raise self._failure(error) from error
-        return known[subject]
+        return known
 
     def beginning_with(self, prefix: bytes) -> dict[bytes, Checkpoint]:
         with self._explained():
@@ -115,14 +100,6 @@ class Checkpoints:
 
     def advance(self, checkpoints: Mapping[bytes, Checkpoint]) -> None:
         """Save each checkpoint, unless another thread or process has saved a later one."""
-        with self._explained():
-            with self.database.transaction() as transaction:
-                for subject, checkpoint in checkpoints.items():
-                    transaction.run(_ADVANCE, [self._scope, subject, *checkpoint])
-            if self._stamp:
-                self._stamp.renew()
-
-    def close(self) -> None:
-        """The database is its owner's to close."""
-        if self._stamp:
-            self._stamp.close()
+        with self._explained(), self.database.transaction() as transaction:
+            for subject, checkpoint in checkpoints.items():
+                transaction.run(_ADVANCE, [self._scope, subject, *checkpoint])

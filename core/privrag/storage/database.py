@@ -51,6 +51,10 @@ class Database(Executor):
     @abstractmethod
     def close(self) -> None: ...
 
+    def stamp(self) -> bytes | None:
+        """While this stays the same, nothing is committed. None if there is no telling."""
+        return None
+
     def scrub(self) -> bool:
         """Try to remove deleted bytes from the files. False means: try again later."""
         return True

@@ -15,6 +15,7 @@ from privrag.storage.database import Database, Row, Transaction
 
 _APPLICATION_ID = int.from_bytes(b"pRAG")
 _BUSY_MILLISECONDS = 30_000
+_WRITING = bytes(16)
 _creating = threading.Lock()
 _ERRORS = (sqlite3.Error, UnicodeDecodeError)  # a damaged schema garbles the message
 
@@ -127,15 +128,20 @@ class MemorySQLite(_Engine):
 
 
 class SQLite(_Engine):
-    """A file in WAL mode. With `durable=False`, a power cut may undo the latest commits."""
+    """A file in WAL mode. With `durable=False`, a power cut may undo the latest commits.
+
+    With `stamped`, writers keep a stamp in the lock file, which is quicker to read than any row.
+    """
 
     location: str
     needs_tidying = True
 
-    def __init__(self, path: str, *, create: bool, durable: bool = True) -> None:
+    def __init__(
+        self, path: str, *, create: bool, durable: bool = True, stamped: bool = False
+    ) -> None:
         self.location = os.path.abspath(path)  # unresolved, so a link cannot shed checkpoints
         self._path = os.path.realpath(path)
-        self._durable = durable
+        self._durable, self._stamped = durable, stamped
         self._idle: list[sqlite3.Connection] = []
         try:
             if create:
@@ -192,8 +198,9 @@ class SQLite(_Engine):
 
     @contextmanager
     def _locked(self, suffix: str, flags: int = fcntl.LOCK_EX) -> Iterator[int]:
+        access = os.O_RDWR if self._stamped else os.O_RDONLY
         try:
-            descriptor = os.open(self._path + suffix, os.O_RDONLY | os.O_CREAT, 0o600)
+            descriptor = os.open(self._path + suffix, access | os.O_CREAT, 0o600)
         except OSError as error:
             raise StorageError(f"cannot lock {self._path}: {error.strerror}") from error
         try:
@@ -208,9 +215,24 @@ class SQLite(_Engine):
 
         The next writer waits holding the first lock, so the current one cannot cut back in.
         """
-        with self._locked("-next") as next_in_line, self._locked("-lock"):
+        with self._locked("-next") as next_in_line, self._locked("-lock") as lock:
             fcntl.flock(next_in_line, fcntl.LOCK_UN)
+            if self._stamped:  # first, so that a writer that dies leaves no stamp standing
+                os.pwrite(lock, _WRITING, 0)
             yield
+            if self._stamped:
+                os.pwrite(lock, os.urandom(len(_WRITING)), 0)
+
+    def stamp(self) -> bytes | None:
+        try:
+            descriptor = os.open(self._path + "-lock", os.O_RDONLY)
+            try:
+                stamp = os.read(descriptor, len(_WRITING))
+            finally:
+                os.close(descriptor)
+        except OSError:
+            return None
+        return stamp if any(stamp) else None
 
     @contextmanager
     def transaction(self) -> Iterator[Transaction]:
@@ -226,7 +248,7 @@ class SQLite(_Engine):
         self._checkpoint("PASSIVE")
 
     def _checkpoint(self, mode: str) -> bool:
-        """Move the write-ahead log into the file, without waiting for any reader or writer."""
+        """Move the write-ahead log into the file. It waits for nobody, but writers wait for it."""
         try:
             with (
                 self._locked("-lock", fcntl.LOCK_EX | fcntl.LOCK_NB),

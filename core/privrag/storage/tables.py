@@ -32,8 +32,8 @@ _SCHEMA = {
 }
 _BOUNDED_PAGE = f"""length(address) = 16 AND length(link) < 256
     AND length(vectors) < {_MAX_BOX} AND length(texts) < {_MAX_TEXTS}"""
-_PAGES = f"""SELECT address, link, vectors, texts FROM privrag_pages
-    WHERE {_BOUNDED_PAGE} AND vault = ?1"""
+_ONE_PAGE = f"""SELECT address, link, vectors, texts FROM privrag_pages
+    WHERE {_BOUNDED_PAGE} AND vault = ?1 AND address = ?2"""
 _VAULT = "(SELECT vault FROM privrag_directory WHERE locator = ?1)"
 _HEAD_TAG = f"SELECT substr(tag, 1, 33) FROM privrag_heads WHERE vault = {_VAULT}"
 _LATEST = "(SELECT max(version) FROM privrag_history WHERE vault = privrag_heads.vault)"
@@ -219,7 +219,7 @@ class Tables:
             yield Status(entry, head, tag, latest, history, stored)
 
     def page(self, vault: bytes, address: bytes) -> StoredPage | None:
-        rows = self._run(f"{_PAGES} AND address = ?2", [vault, address])
+        rows = self._run(_ONE_PAGE, [vault, address])
         return StoredPage(*_bytes(rows[0])) if rows else None
 
     def put_page(
