@@ -173,7 +173,7 @@ def main() -> None:
     harness.choose(parser, "--rows", ROWS)
     parser.add_argument("--cap", type=float, default=3, help="seconds of samples for a row")
     parser.add_argument("--ingest-cap", type=float, default=240, help="seconds to build a store")
-    parser.add_argument("--reopens", type=int, default=3, help="new processes for that row")
+    parser.add_argument("--reopens", type=int, default=5, help="new processes for that row")
     parser.add_argument("--chart", type=Path, help="draw the results to this .svg or .png")
     parser.add_argument("--report", action="store_true", help="time nothing; show what is saved")
     options = parser.parse_args()

@@ -1,20 +1,17 @@
 """The vectors of one vault, and the search for the nearest by cosine."""
 
-import mmap
 import threading
 from collections.abc import Iterator
-from contextlib import suppress
 
 import faiss
 import numpy as np
 
 from privrag.errors import IntegrityError
 from privrag.search.arrays import Floats, Mask, Rows
+from privrag.search.matrix import Matrix
 from privrag.search.shortlist import Shortlist
 
 _BLOCK_FLOATS = 1 << 15
-_MAPPED_FLOATS = 1 << 18
-_SPARE_FLOATS = 1 << 26
 _SHORTLIST_FLOATS = 1 << 19
 """Below this many numbers, a full scan is as quick as a shortlist."""
 _SCANS_BEFORE_SHORTLIST = 12
@@ -29,18 +26,6 @@ class _OneThread:
 
     def __exit__(self, *exception: object) -> None:
         faiss.omp_set_num_threads(self._before)
-
-
-def _room_for(rows: int, dimension: int, growing: bool = False) -> Floats:
-    """A matrix with spare rows. A large one is mapped, so they cost no memory until used."""
-    if rows * dimension < _MAPPED_FLOATS:
-        return np.empty((rows + rows // 16, dimension), np.float32)
-    spare = max(rows, min(7 * rows, _SPARE_FLOATS // dimension) if growing else 0)
-    memory = mmap.mmap(-1, (rows + spare) * dimension * 4, mmap.MAP_PRIVATE)
-    if rows * dimension > 4 * _MAPPED_FLOATS:
-        with suppress(AttributeError, OSError):  # only some kernels have huge pages
-            memory.madvise(mmap.MADV_HUGEPAGE)
-    return np.frombuffer(memory, np.float32).reshape(-1, dimension)
 
 
 def _best(rows: Rows, scores: Floats, k: int) -> tuple[Rows, Floats]:
@@ -61,9 +46,9 @@ class Vectors:
         self.dimension = dimension
         self.size = 0
         """The number of rows, free ones included."""
-        self._matrix = _room_for(capacity, dimension)
-        self._scales = np.empty(len(self._matrix), np.float32)
-        self._live = np.empty(len(self._matrix), np.bool_)
+        self._matrix = Matrix(capacity, dimension)
+        self._scales = np.empty(len(self._matrix.rows), np.float32)
+        self._live = np.empty(len(self._matrix.rows), np.bool_)
         self._free: list[int] = []
         self._shortlist: Shortlist | None = None
         self._building = threading.Lock()
@@ -85,22 +70,20 @@ class Vectors:
         return self._live[: self.size].copy()
 
     def take(self, rows: Rows) -> Floats:
-        return self._matrix.take(rows, axis=0)
+        return self._matrix.rows.take(rows, axis=0)
 
     def units(self, rows: Rows | slice) -> Floats:
-        return self._matrix[rows] * self._scales[rows, None]
+        return self._matrix.rows[rows] * self._scales[rows, None]
 
     def reserve(self, rows: int) -> None:
-        if rows > len(self._matrix):
-            matrix = _room_for(rows, self.dimension, growing=True)
-            matrix[: self.size] = self._matrix[: self.size]
-            scales, live = np.empty(len(matrix), np.float32), np.empty(len(matrix), np.bool_)
-            scales[: self.size], live[: self.size] = self._scales[: self.size], self.live()
-            self._matrix, self._scales, self._live = matrix, scales, live
+        if rows > len(self._scales):
+            self._matrix.grow(rows, self.size)
+            self._scales = np.resize(self._scales, len(self._matrix.rows))
+            self._live = np.resize(self._live, len(self._matrix.rows))
 
     def room(self) -> memoryview:
         """The bytes after the last row. `add` finds vectors that were written there in place."""
-        return self._matrix[self.size :].reshape(-1).view(np.uint8).data
+        return self._matrix.rows[self.size :].reshape(-1).view(np.uint8).data
 
     def add(self, vectors: Floats) -> Rows:
         squares = np.vecdot(vectors, vectors)
@@ -115,7 +98,7 @@ class Vectors:
             rows[:reused] = self._free[-reused:]
             del self._free[-reused:]
             where = rows
-        self._matrix[where] = vectors
+        self._matrix.rows[where] = vectors
         self._scales[where] = 1 / np.maximum(np.sqrt(squares), 1e-20)
         self._live[where] = True
         self.size = end
@@ -127,7 +110,7 @@ class Vectors:
         return rows
 
     def remove(self, rows: Rows) -> None:
-        self._matrix[rows] = 0
+        self._matrix.rows[rows] = 0
         self._live[rows] = False
         self._free.extend(rows.tolist())
 
@@ -153,7 +136,7 @@ class Vectors:
 
     def _scores(self, query: Floats, rows: Rows) -> Floats:
         scores = np.empty(len(rows), np.float32)
-        arrays = map(faiss.swig_ptr, (scores, query, self._matrix, rows))
+        arrays = map(faiss.swig_ptr, (scores, query, self._matrix.rows, rows))
         faiss.fvec_inner_products_by_idx(*arrays, self.dimension, 1, len(rows))
         scores *= self._scales.take(rows)
         return scores
