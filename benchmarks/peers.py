@@ -29,7 +29,7 @@ from benchmarks.standings import EACH_BATCH, ROWS
 from benchmarks.stores import STORES, Store
 from privrag import Key
 
-QUERIES, WARM_UP, WRITES, REPEATS = 300, 20, 100, 5
+QUERIES, WARM_UP, WRITES, REPEATS = 900, 20, 100, 5
 Figure = dict[str, Any]
 
 
@@ -56,7 +56,8 @@ def ingest(store: Store, data: Data, size: int, cap: float, save_each: bool = Fa
     """Gives up early when the pace so far cannot meet the cap."""
     spent, done = 0.0, 0
     for batch in data.batches(range(size)):
-        spent += timed(store.add, store.prepare(batch))[0]
+        prepared = store.prepare(batch)  # held here, so that freeing it is off the clock
+        spent += timed(store.add, prepared)[0]
         done += len(batch.ids)
         if save_each or done == size:
             spent += timed(store.save)[0]

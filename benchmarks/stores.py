@@ -104,6 +104,7 @@ class LangChain(Store):
     def add(self, prepared: Any) -> None:
         texts, self.embedder.vectors, metadatas, ids = prepared
         self.store.add_texts(texts, metadatas, ids=ids)
+        self.embedder.vectors = []
 
     def search(self, vector: list[float], filtered: bool = False) -> list[str]:
         options = self.filtering if filtered else {}
