@@ -221,3 +221,26 @@ def test_the_cutoff_holds_for_near_neighbours_and_is_not_slack(bits, cosine):
         proposal = shortlist.propose(query, 50, None)
         slack.append(proposal.estimates[proposal.rows == row].item() - proposal.cutoff(cosine))
     assert 3.2 < np.mean(slack) / np.std(slack) < 4.7
+
+
+@pytest.mark.parametrize("kind", ["clustered", "common offset"])
+def test_each_single_write_shows_in_the_next_search(vault, proposals, kind):
+    """Late rows wait for their codes, and may be deleted, or used again, meanwhile."""
+    rng = np.random.default_rng(12)
+    vectors = KINDS[kind](rng, SIZE + 200)
+    add(vault, vectors[:SIZE])
+    recall(vault, vectors[:SIZE], vectors[:20])
+    proposals.clear()
+    gone = set()
+    for row in range(SIZE, len(vectors)):
+        add(vault, vectors[row : row + 1], row)
+        if row % 50 == 9:
+            gone |= (doomed := {row - 1, row - 4, row - SIZE})
+            vault.delete(map(str, doomed))
+        for wanted in (row, row - 1, row - 4, row - 40):
+            for filter in (None, {"g": {"$ne": 0}}):
+                ids = [int(hit.id) for hit in vault.search(vectors[wanted], K, filter)]
+                assert (ids[0] == wanted) == (wanted not in gone and bool(wanted % 4 or not filter))
+                assert len(set(ids) - gone) == K
+    assert len(proposals) > 1500
+    assert SIZE < proposals[-1].size

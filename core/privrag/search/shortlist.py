@@ -86,6 +86,8 @@ class Shortlist:
         plain.add_sa_codes(np.concatenate(codes))
         self._index: Any = faiss.IndexPQFastScan(plain)
         self._packer = self._index.get_CodePacker()
+        self.size: int = self._index.ntotal
+        """How many rows have codes."""
         self.strays: Rows = np.flatnonzero(np.concatenate(outside) & live)
         """Rows that the rotation was not made for, so their codes prove nothing."""
 
@@ -103,10 +105,10 @@ class Shortlist:
         return np.bitwise_or.reduce(shifted), outside
 
     def put(self, rows: Rows, units: Floats) -> None:
-        """Overwrite known rows in place. Any others follow on from the last known one."""
+        """Overwrite or append codes. Rows that are passed over get ones that mean nothing."""
         new_codes, outside = self._encoded(units)
         index, packer = self._index, self._packer
-        size = max(index.ntotal, int(rows.max(initial=0)) + 1)
+        self.size = size = max(self.size, int(rows.max(initial=0)) + 1)
         blocks = -(-size // packer.nvec)
         index.codes.resize(blocks * packer.block_size)
         index.ntotal, index.ntotal2 = size, blocks * packer.nvec

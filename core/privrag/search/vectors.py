@@ -15,6 +15,8 @@ _BLOCK_FLOATS = 1 << 15
 _SHORTLIST_FLOATS = 1 << 19
 """Below this many numbers, a full scan is as quick as a shortlist."""
 _SCANS_BEFORE_SHORTLIST = 12
+_CODED_AT_ONCE = 32
+"""Coding one row costs nearly as much as coding these. Until then, searches score them exactly."""
 
 
 class _OneThread:
@@ -102,12 +104,17 @@ class Vectors:
         self._scales[where] = 1 / np.maximum(np.sqrt(squares), 1e-20)
         self._live[where] = True
         self.size = end
-        if self._shortlist:
-            self._shortlist.put(rows, self.units(where))
-            if len(self._shortlist.strays) > 64 + self.size // 64:
-                with _OneThread():
-                    self._build(self._shortlist.bits)
+        if (shortlist := self._shortlist) and (reused or end - shortlist.size >= _CODED_AT_ONCE):
+            self._code(shortlist, rows[:reused])
         return rows
+
+    def _code(self, shortlist: Shortlist, rewritten: Rows) -> None:
+        late = shortlist.size + np.flatnonzero(self._live[shortlist.size : self.size])
+        rows = np.concatenate([rewritten[rewritten < shortlist.size], late])
+        shortlist.put(rows, self.units(rows))
+        if len(shortlist.strays) > 64 + self.size // 64:
+            with _OneThread():
+                self._build(shortlist.bits)
 
     def remove(self, rows: Rows) -> None:
         self._matrix.rows[rows] = 0
@@ -196,14 +203,18 @@ class Vectors:
     ) -> tuple[tuple[Rows, Floats] | None, int]:
         """The best k, if `count` proposals are enough, and how many rows were scored."""
         proposal = shortlist.propose(query, count, mask)
-        rows, estimates = proposal.rows, proposal.estimates
-        if rows[-1] < 0:
+        proposed, estimates = proposal.rows, proposal.estimates
+        if proposed[-1] < 0:
             return None, 0
-        scores = self._scores(query, rows[: 4 * k])
+        rows = proposed[: 4 * k]
+        if shortlist.size < self.size:
+            late = np.arange(shortlist.size, self.size)
+            rows = np.concatenate([rows, late if mask is None else late[mask[shortlist.size :]]])
+        scores = self._scores(query, rows)
         rivals = int(np.count_nonzero(estimates >= proposal.cutoff(sorted(scores.tolist())[-k])))
         if rivals > 4 * k:
-            scores = np.concatenate([scores, self._scores(query, rows[4 * k : rivals])])
-        rows = rows[: len(scores)]
+            rows = np.concatenate([rows, more := proposed[4 * k : rivals]])
+            scores = np.concatenate([scores, self._scores(query, more)])
         if len(strays := shortlist.strays):
             others = set((strays if mask is None else strays[mask[strays]]).tolist())
             more = np.array(list(others.difference(rows.tolist())), np.int64)
