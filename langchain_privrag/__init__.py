@@ -3,7 +3,7 @@
 from privrag.extras import requires_extra
 
 with requires_extra("langchain"):
-    from langchain_privrag import retriever_hooks
+    from langchain_privrag import config_hooks
     from langchain_privrag.byte_store import PrivRAGByteStore
     from langchain_privrag.embeddings import LocalEmbeddings
     from langchain_privrag.record_manager import PrivRAGRecordManager
@@ -11,7 +11,7 @@ with requires_extra("langchain"):
     from langchain_privrag.translator import PrivRAGTranslator
     from langchain_privrag.vectorstore import PrivRAGVectorStore
 
-retriever_hooks.install()
+config_hooks.install()
 
 __all__ = [
     "LocalEmbeddings",

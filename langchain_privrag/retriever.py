@@ -100,7 +100,6 @@ def _caller(config: RunnableConfig) -> tuple[Vault, object]:
     configurable = config.get("configurable", {})
     if configurable.get("vault") is None:
         raise InvalidValueError(
-            'no vault for this call: pass config={"configurable": {"vault": vault}}. A legacy '
-            "chain such as RetrievalQA drops that: call it as RunnableLambda(chain.invoke)"
+            'no vault for this call: pass config={"configurable": {"vault": vault}}'
         )
     return checked_vault(configurable["vault"]), configurable.get("include", ())

@@ -243,4 +243,4 @@ def test_each_single_write_shows_in_the_next_search(vault, proposals, kind):
                 assert (ids[0] == wanted) == (wanted not in gone and bool(wanted % 4 or not filter))
                 assert len(set(ids) - gone) == K
     assert len(proposals) > 1500
-    assert SIZE < proposals[-1].size
+    assert proposals[-1].size > SIZE

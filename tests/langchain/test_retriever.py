@@ -4,12 +4,16 @@ import asyncio
 import base64
 import pickle
 import re
+import subprocess
+import sys
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TypedDict
 
 import pytest
 from langchain.agents import create_agent
+from langchain_classic.agents import AgentExecutor
 from langchain_classic.chains import RetrievalQA
 from langchain_classic.retrievers import (
     ContextualCompressionRetriever,
@@ -17,6 +21,7 @@ from langchain_classic.retrievers import (
     MultiQueryRetriever,
 )
 from langchain_classic.retrievers.document_compressors import EmbeddingsFilter
+from langchain_core.agents import AgentAction, AgentFinish
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.language_models import BaseChatModel, FakeListLLM
 from langchain_core.load import dumps
@@ -183,13 +188,69 @@ async def test_wrappers_get_the_vault_of_each_call_and_keep_none(configs):
                 runnable.invoke("x")
 
 
-@pytest.mark.filterwarnings("ignore:.*RetrievalQA")
-def test_a_legacy_chain_raises_until_wrapped(configs):
+def retrieval_qa():
     model = FakeListLLM(responses=["answer"])
     chain = RetrievalQA.from_chain_type(model, retriever=RETRIEVER, return_source_documents=True)
-    with pytest.raises(InvalidValueError, match="RunnableLambda"):
-        chain.invoke("x", configs[1])
-    assert owners(RunnableLambda(chain.invoke).invoke("x", configs[1])) == {1}
+    return chain, {"query": "x"}
+
+
+def agent_executor():
+    def plan(given):
+        if steps := given["intermediate_steps"]:
+            return AgentFinish({"output": steps[0][1]}, "")
+        return AgentAction("search", "secret", "")
+
+    tool = create_retriever_tool(RETRIEVER, "search", "Find")
+    return AgentExecutor(agent=RunnableLambda(plan), tools=[tool]), {"input": "x"}
+
+
+@pytest.fixture(params=[retrieval_qa, agent_executor])
+def legacy(request):
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        return request.param()
+
+
+async def test_legacy_chains_serve_fifty_users(legacy, configs):
+    test_fifty_users_interleaved(*legacy, configs)
+    await test_fifty_users_interleaved_async(*legacy, configs)
+    with pytest.raises(InvalidValueError, match="no vault"):
+        legacy[0].invoke(legacy[1])
+
+
+async def test_a_legacy_chain_inside_another_users_run_keeps_its_own_vault(legacy, configs):
+    chain, question = legacy
+
+    async def calls(own):
+        return [
+            chain.invoke(question, own),
+            await chain.ainvoke(question, own),
+            list(chain.stream(question, own)),
+            [step async for step in chain.astream(question, own)],
+            chain.with_config(own).invoke(question),
+            [RETRIEVER.invoke("x") for _ in chain.stream(question, own)],
+        ]
+
+    for given, user in ((configs[2], 2), ({}, 1)):
+        found = await RunnableLambda(calls).ainvoke(given, configs[1])
+        assert list(map(owners, found)) == [{user}] * 5 + [{1}]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_legacy_chains_are_hooked_whichever_is_imported_first(order):
+    imports = ["import langchain_privrag", "from langchain_classic.agents import AgentExecutor"]
+    check = "for name in 'invoke', 'astream': print(getattr(AgentExecutor, name).__code__)"
+    output = subprocess.check_output([sys.executable, "-c", "\n".join([*imports[::order], check])])
+    assert output.count(b"config_hooks.py") == 2
+
+
+def test_inner_runs_do_not_take_over_the_name_of_a_hooked_call(configs):
+    for runnable, question in ((WRAPPERS[0], "x"), agent_executor()):
+        tracer = RunCollectorCallbackHandler()
+        runnable.invoke(question, configs[1] | {"callbacks": [tracer], "run_name": "outer"})
+        (run,) = tracer.traced_runs
+        assert run.name == "outer"
+        assert run.child_runs
+        assert "outer" not in [child.name for child in run.child_runs]
 
 
 def test_fields_and_groups(vault, kb):
