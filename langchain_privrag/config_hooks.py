@@ -1,20 +1,22 @@
-"""Keep a call's vault through wrapping retrievers, legacy chains and `AgentExecutor`.
+"""Keep a call's vault where LangChain would put in that of the run around it: none, or another's.
 
-They drop the config that they are given, and the inner retriever falls back on that of the run
-around them: none, or worse, another user's. So where either config has a vault, the call's own
-`configurable` stands in for the run's during the call. Elsewhere nothing changes.
+Wrapping retrievers, legacy chains and `AgentExecutor` drop the config that they are given, so the
+call's own `configurable` stands in for the run's while they work. Bindings such as `with_config`
+fill each of their configs from the run's before they merge them, so the vault that was named is
+put back. Where there is no vault, nothing changes.
 """
 
 import sys
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import aclosing, closing, contextmanager
 from functools import wraps
+from importlib import import_module
 from typing import Any, TypeAlias
 
 from langchain_core.runnables import RunnableConfig, RunnableSerializable, ensure_config
-from langchain_core.runnables.config import var_child_runnable_config
+from langchain_core.runnables.config import merge_configs, var_child_runnable_config
 
-from privrag import Vault
+from privrag import InvalidValueError, Vault
 
 _Method: TypeAlias = Callable[..., Any]
 _END = object()
@@ -92,6 +94,23 @@ def _stream(steps: _Method) -> Callable[[_Method], _Method]:
     return hook
 
 
+def _merged(*configs: RunnableConfig | None) -> RunnableConfig:
+    merged = merge_configs(*configs)
+    # LangChain moves a config's unknown keys into its `configurable`.
+    given = [{**(one.get("configurable") or {}), **one} for one in configs if one]
+    named = [part for part in given if "vault" in part]
+    if named and any(map(_has_vault, [*named, merged["configurable"]])):
+        if len({id(part["vault"]) for part in named if _has_vault(part)}) > 1:
+            raise InvalidValueError(
+                "this runnable is bound to one vault and was called with another, or in the run "
+                "of another: pass the vault to each call in place of with_config"
+            )
+        merged["configurable"].pop("include", None)
+        for part in given:
+            merged["configurable"] |= {key: part[key] for key in part.keys() & {"vault", "include"}}
+    return merged
+
+
 _CALLS = {"invoke": _invoke, "ainvoke": _ainvoke}
 _STREAMS = {"stream": _stream(_steps), "astream": _stream(_asteps)}
 _HOOKS: dict[tuple[str, str], Mapping[str, Callable[[_Method], _Method]]] = {
@@ -112,6 +131,8 @@ def install() -> None:
     for module, name in _HOOKS:
         if kind := getattr(sys.modules.get(module), name, None):
             _hook(kind)
+    for module in ("base", "configurable"):
+        vars(import_module(f"langchain_core.runnables.{module}"))["merge_configs"] = _merged
     base: Any = RunnableSerializable
     defined = base.__pydantic_init_subclass__.__func__
 

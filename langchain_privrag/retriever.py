@@ -102,4 +102,10 @@ def _caller(config: RunnableConfig) -> tuple[Vault, object]:
         raise InvalidValueError(
             'no vault for this call: pass config={"configurable": {"vault": vault}}'
         )
-    return checked_vault(configurable["vault"]), configurable.get("include", ())
+    # A call can inherit `include` from another user's run, and only a group knows whose it is.
+    groups = included(configurable.get("include", ()))
+    if not all(isinstance(group, Vault) for group in groups):
+        raise InvalidValueError(
+            "a config's include takes only groups: give other stores to the retriever's include="
+        )
+    return checked_vault(configurable["vault"]), groups

@@ -27,9 +27,10 @@ from langchain_core.language_models import BaseChatModel, FakeListLLM
 from langchain_core.load import dumps
 from langchain_core.messages import AIMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
-from langchain_core.runnables import RunnableLambda, RunnablePassthrough
+from langchain_core.runnables import ConfigurableField, RunnableLambda, RunnablePassthrough
 from langchain_core.tools import create_retriever_tool
 from langchain_core.tracers.run_collector import RunCollectorCallbackHandler
+from langchain_core.vectorstores import InMemoryVectorStore
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, StateGraph
 from langgraph.runtime import Runtime
@@ -251,6 +252,42 @@ def test_inner_runs_do_not_take_over_the_name_of_a_hooked_call(configs):
         assert run.name == "outer"
         assert run.child_runs
         assert "outer" not in [child.name for child in run.child_runs]
+
+
+def inside(config, call):
+    return RunnableLambda(lambda _: [call()]).invoke("x", config)
+
+
+def test_bindings_inside_another_users_run_keep_the_vault_that_was_named(vaults, configs):
+    own = configs[2]
+    fields = RETRIEVER.configurable_fields(k=ConfigurableField(id="k"))
+    outer = {"configurable": {"vault": vaults[1], "include": [vaults[1].create_group("ward")]}}
+    for call in [
+        lambda: RETRIEVER.with_listeners(on_end=lambda run: None).invoke("x", own),
+        lambda: list(CHAIN.with_listeners(on_end=lambda run: None).stream("x", own)),
+        lambda: CHAIN.with_config(run_name="named").batch(["x"], own),
+        lambda: CHAIN.with_config(own).invoke("x", {"tags": ["tag"]}),
+        lambda: CHAIN.with_config(vault=vaults[2]).invoke("x", {}),
+        lambda: create_retriever_tool(RETRIEVER.with_config(own), "search", "Find").invoke("x"),
+        lambda: fields.with_config(own).invoke("x"),
+        lambda: fields.invoke("x", own),
+    ]:
+        assert owners(inside(outer, call)) == {2}
+
+
+def test_a_runnable_bound_to_one_vault_refuses_another(configs):
+    bound = RETRIEVER.with_config(configs[2])
+    assert owners(bound.invoke("x", configs[2])) == {2}
+    with pytest.raises(InvalidValueError, match="bound to one vault"):
+        bound.invoke("x", configs[1])
+    with pytest.raises(InvalidValueError, match="bound to one vault"):
+        inside(configs[1], lambda: (bound | str).invoke("x"))
+
+
+def test_an_outside_store_cannot_be_inherited_from_another_users_run(vaults):
+    outer = {"vault": vaults[1], "include": [InMemoryVectorStore.from_texts(["of-1"], Words())]}
+    with pytest.raises(InvalidValueError, match="only groups"):
+        inside({"configurable": outer}, lambda: CHAIN.invoke("x", {"vault": vaults[2]}))
 
 
 def test_fields_and_groups(vault, kb):
