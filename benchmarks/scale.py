@@ -97,25 +97,42 @@ def vector_rows(site: Site, vault: Vault, data: Data, size: int) -> Figures:
         yield f"{label}, recall@10", data.recall(answers, rows), "recall"
 
 
+def _use(vault: Vault, queries: Any) -> None:
+    for query in queries:
+        vault.search(query, K)
+        vault.search(query, K, FILTER)
+    vault.get(["0"])
+
+
+def _baseline(queries: Any, tiny: Batch) -> int:
+    """The resident size once the libraries' code is paged in."""
+    key = Key.generate()
+    with KnowledgeBase.create(":memory:", key) as kb:
+        kb.public.add(*tiny)
+        _use(kb.create_vault("user", key), queries)
+    return harness.baseline_rss()
+
+
 def _resident(site: Site, queries: Any, tiny: Batch) -> Iterator[tuple[float, float, int]]:
     """The time and user CPU time to the first result, and the memory of the vault in use."""
-
-    def use(vault: Vault) -> None:
-        for query in queries:
-            vault.search(query, K)
-            vault.search(query, K, FILTER)
-        vault.get(["0"])
-
-    key = Key.generate()
-    with KnowledgeBase.create(":memory:", key) as kb:  # pages the libraries' code in
-        kb.public.add(*tiny)
-        use(kb.create_vault("user", key))
-    before, cpu, start = harness.baseline_rss(), os.times().user, time.perf_counter()
-    kb, vault = site.open()
+    before, cpu, start = _baseline(queries, tiny), os.times().user, time.perf_counter()
+    _, vault = site.open()
     vault.search(queries[0], K)
     seconds, cpu = time.perf_counter() - start, os.times().user - cpu
-    use(vault)
+    _use(vault, queries)
     yield seconds, cpu, harness.rss() - before
+
+
+def _written(site: Site, queries: Any, batches: list[Batch]) -> Iterator[tuple[list[float], int]]:
+    """The time of each add, and the memory of the vault two seconds after the last."""
+    before = _baseline(queries, batches[0])
+    kb, vault = site.open()
+    with kb:
+        _use(vault, queries)
+        times = [timed(vault.add, *batch)[0] for batch in batches]
+        time.sleep(2)
+        resident = harness.rss() - before
+    yield times, resident
 
 
 def footprint(site: Site, data: Data, raw: int, state: str = "") -> Figures:
@@ -143,26 +160,24 @@ def space(site: Site) -> Figures:
         raw = fill(vault, data, range(site.size))[1]
     yield from footprint(site, data, raw, "Fresh: ")
 
-    kb, vault = site.open()
-    size, times = site.size + site.options.adds, []
-    with kb:
-        for row in range(site.size, size):
-            batch = data.batch([row])
-            times.append(timed(vault.add, *batch)[0])
-            raw += batch.nbytes
+    size, queries = site.size + site.options.adds, data.queries[:WARM_UP]
+    singles = [data.batch([row]) for row in range(site.size, size)]
+    ((times, resident),) = harness.isolated(_written, site, queries, singles)
+    raw += sum(batch.nbytes for batch in singles)
     state = f"After {len(times):,} single adds: "
     yield f"{state}One add", median(times), "s"
     yield f"{state}One add, p99", float(np.percentile(times, 99)), "s"
+    yield f"{state}The writer's memory over raw (at most 1.5x)", resident / raw, "ratio"
     yield from footprint(site, data, raw, state)
 
-    kb, vault = site.open()
-    half, spent = np.random.default_rng(0).permutation(size)[: size // 2], 0.0
-    with kb:
-        for old, new in zip(data.batches(half), data.batches(half + size), strict=True):
-            spent += timed(vault.add, *(new := new._replace(ids=old.ids)))[0]
-            raw += new.nbytes - old.nbytes
+    half, replacements = np.random.default_rng(0).permutation(size)[: size // 2], []
+    for old, new in zip(data.batches(half), data.batches(half + size), strict=True):
+        replacements.append(new._replace(ids=old.ids))
+        raw += replacements[-1].nbytes - old.nbytes
+    ((times, resident),) = harness.isolated(_written, site, queries, replacements)
     state = "After a random half is replaced: "
-    yield f"{state}The replacing", spent, "s"
+    yield f"{state}The replacing", sum(times), "s"
+    yield f"{state}The writer's memory over raw (at most 1.5x)", resident / raw, "ratio"
     yield from footprint(site, data, raw, state)
 
 

@@ -1,11 +1,17 @@
-"""Pages stay near the size of their data, and few, however the data arrives."""
+"""Pages and memory stay near the size of their data, however the data arrives."""
 
+import multiprocessing
 import os
+import platform
 import sqlite3
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
+from pathlib import Path
 
 import numpy as np
+import pytest
 
+from privrag import Key, KnowledgeBase
 from privrag.engine.layout import PAGE_BYTES
 from tests.support.workers import eventually
 
@@ -46,3 +52,25 @@ def test_a_large_write_moves_from_the_log_to_the_file_unprompted(vault, url):
     add(vault, range(1000))
     eventually(lambda: os.path.getsize(url) > 1000 * (4 * DIMENSION + CHARACTERS))
     check_space(vault, url)
+
+
+def resident():
+    _, pages, shared, *_ = map(int, Path("/proc/self/statm").read_text().split())
+    return (pages - shared) * os.sysconf("SC_PAGE_SIZE")
+
+
+def replace_half(url, key, count):
+    key = Key.parse(key)
+    with KnowledgeBase.open(url, key) as kb:
+        before, vault = resident(), kb.unlock("alice", key)
+        for numbers in np.random.default_rng(0).permutation(count)[: count // 2].reshape(-1, 1000):
+            add(vault, numbers.tolist())
+        eventually(lambda: resident() - before < 1.5 * count * (4 * DIMENSION + CHARACTERS))
+        return vault.count()
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="it measures glibc's heap")
+def test_the_writer_stays_small_after_half_is_replaced(kb, url, master):
+    add(kb.create_vault("alice", master), range(10_000))
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+        assert fresh.submit(replace_half, url, master.export(), 10_000).result() == 10_000

@@ -5,8 +5,8 @@ import time
 import numpy as np
 import pytest
 
-from privrag import ClosedError, IntegrityError
-from privrag.engine import pages
+from privrag import ClosedError, IntegrityError, KnowledgeBase
+from privrag.engine import pages, paging
 from privrag.storage.tables import Tables
 from tests.support.holder import holding
 from tests.support.notes import add, nearest, numbered
@@ -91,6 +91,17 @@ def test_threads_fetch_a_cold_vault_once_and_a_closed_handle_not_at_all(
     assert not fetches
     assert results([Thread(nearest, vault, "a") for _ in range(4)]) == ["a"] * 4
     assert len(fetches) == 1
+
+
+def test_a_serial_number_that_no_honest_client_writes(vault, url, master, key, monkeypatch):
+    add(vault, "a", "b")
+    vault.delete(["a"])
+    with KnowledgeBase.open(url, master) as other, monkeypatch.context() as patch:
+        patch.setattr(paging, "Content", lambda serials, *rest: pages.Content(serials % 2, *rest))
+        with pytest.raises(IntegrityError, match="serial"):
+            add(other.unlock("alice", key), "c")
+    with pytest.raises(IntegrityError, match="serial"):
+        nearest(vault, "b")
 
 
 @pytest.mark.parametrize("number", [np.nan, np.inf])

@@ -84,10 +84,10 @@ def write_change(
     writer = AreaWriter(tables, snapshot, table.area, table.layout)
     to_reuse = iter([page.place for page in touched])
     vacant = (page.place for page in table.layout.vacant.values())
-    written = [
-        (writer.write(content, next(to_reuse, None) or next(vacant, None)), content.vectors)
-        for content in paginate(pool())
-    ]
+    written = []
+    for content in paginate(pool()):
+        page = writer.write(content, next(to_reuse, None) or next(vacant, None))
+        written.append(table.only_new(page, content.vectors))
     dropped = []
     for place in to_reuse:
         if writer.scheme.keeps_empty_pages:

@@ -1,6 +1,7 @@
 """What this process holds of one vault. All handles on the vault share it."""
 
 from collections.abc import Callable, Collection, Iterable, Sequence
+from itertools import starmap
 from typing import TypeAlias
 
 from privrag import limits
@@ -23,6 +24,7 @@ View: TypeAlias = tuple[Snapshot, Table | None]
 """A vault at one moment, and the table of one of its areas, unless that is empty."""
 
 _BASE_BYTES = 36 << 10
+_PAGES_WORTH_A_TRIM = 8
 
 
 class State:
@@ -113,7 +115,8 @@ class State:
             table.fill(read_stream(scheme, area, Layout(), stream, room=table.index.vectors.room))
         elif table.area.digest != area.digest:
             dropped = scheme.dropped(area.listing, table.layout.tags)
-            pages = list(read_stream(scheme, area, table.layout, stream, dropped))
+            opened = read_stream(scheme, area, table.layout, stream, dropped)
+            pages = list(starmap(table.only_new, opened))
             table = self._update(name, table, pages, dropped, snapshot)
         self.tables[name] = table
         return table
@@ -127,6 +130,8 @@ class State:
         to: Snapshot,
         ids: Sequence[str] = (),
     ) -> Table:
+        if len(pages) + len(dropped) >= _PAGES_WORTH_A_TRIM:
+            self.store.trim()
         try:
             return table.update(to.head.areas[name], to.head.version, pages, dropped, ids)
         except BaseException:

@@ -1,5 +1,6 @@
 """An open knowledge base: verified reads of its directory and heads, and appends to them."""
 
+import ctypes
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -24,6 +25,7 @@ ROOT = b""
 _NO_HISTORY = 2**62
 _SCRUB_RETRY_SECONDS = 0.2
 _TIDY_BYTES = 1 << 20
+_TRIM_SECONDS = 1.0
 
 
 class Store:
@@ -46,7 +48,8 @@ class Store:
         self._scrubber = Alarm(self._scrub_later)
         self._tidier = Alarm(self._tidy)
         self._untidy_bytes = 0
-        gate.alarms += [self._scrubber, self._tidier]
+        self._trimmer = Alarm(self._trim)
+        gate.alarms += [self._scrubber, self._tidier, self._trimmer]
         self.use(root, sealed_root)
 
     def use(self, root: Root, sealed_root: bytes) -> None:
@@ -166,3 +169,11 @@ class Store:
     def _tidy(self) -> None:
         with suppress(ClosedError), self.gate:
             self.database.tidy()
+
+    def trim(self) -> None:
+        """Soon, give freed memory back to the system. glibc keeps what lies between live pages."""
+        self._trimmer.ring_by(time.monotonic() + _TRIM_SECONDS)
+
+    def _trim(self) -> None:
+        with suppress(ClosedError, AttributeError), self.gate:  # other C libraries lack the call
+            ctypes.CDLL(None).malloc_trim(0)

@@ -113,6 +113,11 @@ class Table:
         serials = [page.serials.item(slot) for page, slot in map(self.locate, rows.tolist())]
         return rows[np.argsort(serials)]
 
+    def only_new(self, page: Page, vectors: Floats) -> Opened:
+        """Let go of the vectors that the table has already, or a wide write would double it."""
+        new = page.serials >= self.area.next_serial
+        return page, vectors if new.all() else vectors[new]
+
     def update(
         self,
         area: AreaHead,
@@ -121,7 +126,7 @@ class Table:
         dropped: Collection[bytes],
         ids: Sequence[str],
     ) -> "Table":
-        """Take in new and rewritten pages. Only records that came or went touch the index.
+        """Take in new and rewritten pages, each as from `only_new`.
 
         `ids` may give those of the new records, in order, to save decoding them.
         Returns the table to use from now on: a smaller one, if many rows have fallen free.
@@ -136,10 +141,11 @@ class Table:
             for address in dropped:
                 self.layout.drop(address)
             for page, vectors in pages:
-                own, rows = rows[: len(vectors)].copy(), rows[len(vectors) :]
-                if len(new := np.flatnonzero(own < 0)):
-                    fresh = vectors if len(new) == len(own) else vectors[new]
-                    own[new] = self._add(page, new, fresh, ids)
+                own, rows = rows[: len(page.serials)].copy(), rows[len(page.serials) :]
+                if len(new := np.flatnonzero(own < 0)) != len(vectors):
+                    raise IntegrityError("a stored record has a serial number out of turn")
+                if len(new):
+                    own[new] = self._add(page, new, vectors, ids)
                 self._place(page, own)
             self.index.settle()
             self.area, self.version, self._torn = area, version, False
