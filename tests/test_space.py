@@ -1,5 +1,6 @@
 """Pages and memory stay near the size of their data, however the data arrives."""
 
+import ctypes
 import multiprocessing
 import os
 import platform
@@ -62,6 +63,7 @@ def resident():
 def replace_half(url, key, count):
     key = Key.parse(key)
     with KnowledgeBase.open(url, key) as kb:
+        ctypes.CDLL(None).malloc_trim(0)  # reusing what the imports freed would hide growth
         before, vault = resident(), kb.unlock("alice", key)
         for numbers in np.random.default_rng(0).permutation(count)[: count // 2].reshape(-1, 1000):
             add(vault, numbers.tolist())
