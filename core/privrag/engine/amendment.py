@@ -125,7 +125,7 @@ def amend(
         store.check_root(amendment.tables)
         yield amendment
     if amendment.removed_data:
-        store.scrub()
+        store.upkeep.scrub()
     try:
         store.remember(amendment.written)
     except StorageError as error:  # the caller must not throw a new credential away

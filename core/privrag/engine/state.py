@@ -131,7 +131,7 @@ class State:
         ids: Sequence[str] = (),
     ) -> Table:
         if len(pages) + len(dropped) >= _PAGES_WORTH_A_TRIM:
-            self.store.trim()
+            self.store.upkeep.trim()
         try:
             return table.update(to.head.areas[name], to.head.version, pages, dropped, ids)
         except BaseException:
@@ -164,14 +164,14 @@ class State:
                 areas[name], pages, dropped = write_change(tables, before, table, rows, added)
             after = store.append(tables, before, areas=areas)
         if table and not removed:
-            store.tidy(sum(page.size for page, _ in pages))
+            store.upkeep.tidy(sum(page.size for page, _ in pages))
         self._adopt(after)
         if table:
             self.tables[name] = self._update(
                 name, table, pages, dropped, after, added.ids if added else ()
             )
         if removed:
-            store.scrub()
+            store.upkeep.scrub()
         store.remember({self.subject: after})
         return removed
 

@@ -1,17 +1,15 @@
 """An open knowledge base: verified reads of its directory and heads, and appends to them."""
 
-import ctypes
-import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 from privrag.engine import rollback
-from privrag.engine.alarm import Alarm
 from privrag.engine.directory import Entry
 from privrag.engine.gate import Gate
 from privrag.engine.head import Snapshot, open_head, seal_head
 from privrag.engine.root import Root
+from privrag.engine.upkeep import Upkeep
 from privrag.errors import AuthenticationError, ClosedError, IntegrityError
 from privrag.storage.checkpoints import Checkpoint, Checkpoints
 from privrag.storage.database import Database
@@ -23,9 +21,6 @@ Admit: TypeAlias = Callable[[Entry | None], bytes]
 ROOT = b""
 """The subject of the store secret's checkpoint."""
 _NO_HISTORY = 2**62
-_SCRUB_RETRY_SECONDS = 0.2
-_TIDY_BYTES = 1 << 20
-_TRIM_SECONDS = 1.0
 
 
 class Store:
@@ -45,11 +40,7 @@ class Store:
         self.tables = Tables(database)
         self.checkpoints = checkpoints
         self.collection = collection
-        self._scrubber = Alarm(self._scrub_later)
-        self._tidier = Alarm(self._tidy)
-        self._untidy_bytes = 0
-        self._trimmer = Alarm(self._trim)
-        gate.alarms += [self._scrubber, self._tidier, self._trimmer]
+        self.upkeep = Upkeep(gate, database)
         self.use(root, sealed_root)
 
     def use(self, root: Root, sealed_root: bytes) -> None:
@@ -149,31 +140,3 @@ class Store:
         snapshot, box = seal_head(before.entry, head, before.key)
         tables.put_head(before.entry.vault, head.version, snapshot.tag, box)
         return snapshot
-
-    def scrub(self) -> None:
-        """Get removed data out of the database's files: now, or as soon as readers allow."""
-        if not self.database.scrub():
-            self._scrubber.ring_by(time.monotonic() + _SCRUB_RETRY_SECONDS)
-
-    def _scrub_later(self) -> None:
-        with suppress(ClosedError), self.gate:
-            self.scrub()
-
-    def tidy(self, written: int) -> None:
-        """Note the bytes of a commit. Upkeep that they call for runs beside the caller's work."""
-        self._untidy_bytes += written
-        if self._untidy_bytes > _TIDY_BYTES and self.database.needs_tidying:
-            self._untidy_bytes = 0
-            self._tidier.ring_by(time.monotonic())
-
-    def _tidy(self) -> None:
-        with suppress(ClosedError), self.gate:
-            self.database.tidy()
-
-    def trim(self) -> None:
-        """Soon, give freed memory back to the system. glibc keeps what lies between live pages."""
-        self._trimmer.ring_by(time.monotonic() + _TRIM_SECONDS)
-
-    def _trim(self) -> None:
-        with suppress(ClosedError, AttributeError), self.gate:  # other C libraries lack the call
-            ctypes.CDLL(None).malloc_trim(0)
