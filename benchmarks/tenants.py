@@ -51,6 +51,10 @@ class Site(NamedTuple):
     population: Population
     options: argparse.Namespace
 
+    def share(self, worker: int) -> range:
+        """The users whom this worker loads, and serves cold."""
+        return range(worker, self.population.users, self.options.workers)
+
     def connect(self) -> PrivRAG | PGVector:
         if self.store == "pgvector":
             return PGVector(self.url)
@@ -100,7 +104,7 @@ def remembered(path: Path, new: str) -> str:
 def _load_users(site: Site, worker: int) -> Iterator[None]:
     data = Data(site.options.data)
     with closing(site.connect()) as service:
-        for user in range(worker, site.population.users, site.options.workers):
+        for user in site.share(worker):
             service.load_user(user, data.batch(site.population.rows(user)))
     yield
 
@@ -127,10 +131,10 @@ def populate(site: Site, data: Data) -> None:
 
 
 def _users(load: str, site: Site, worker: int, dice: random.Random) -> Iterator[int]:
-    everyone, workers = site.population.users, site.options.workers
+    everyone = site.population.users
     hot = min(site.options.hot, everyone)
     if load == "cold":
-        return itertools.cycle(dice.sample(share := range(worker, everyone, workers), len(share)))
+        return itertools.cycle(dice.sample(share := site.share(worker), len(share)))
     hot_share = HOT_SHARE if load == "mixed" else 1
     return (
         dice.randrange(hot if dice.random() < hot_share else everyone) for _ in itertools.count()
@@ -150,8 +154,7 @@ def _serve(
                 service.search(0, query)
             base = harness.baseline_rss()
             for load in options.loads:
-                share = range(worker, site.population.users, options.workers)
-                for user in share if load == "cold" else hot:
+                for user in site.share(worker) if load == "cold" else hot:
                     service.search(user, queries[user % len(queries)])
                 run: dict[str, Any] = defaultdict(list, base=base)
                 if load == "warm" and isinstance(service, PrivRAG):

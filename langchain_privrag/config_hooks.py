@@ -9,7 +9,7 @@ put back. Where there is no vault, nothing changes.
 import sys
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import aclosing, closing, contextmanager
-from functools import wraps
+from functools import partial, wraps
 from importlib import import_module
 from typing import Any, TypeAlias
 
@@ -82,16 +82,11 @@ async def _asteps(stream: Any, configurable: dict[str, Any]) -> AsyncIterator[An
             yield step
 
 
-def _stream(steps: _Method) -> Callable[[_Method], _Method]:
-    def hook(method: _Method) -> _Method:
-        def hooked(
-            self: Any, input: Any, config: RunnableConfig | None = None, **kwargs: Any
-        ) -> Any:
-            return steps(method(self, input, config, **kwargs), _configurable(config))
+def _stream(steps: _Method, method: _Method) -> _Method:
+    def hooked(self: Any, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        return steps(method(self, input, config, **kwargs), _configurable(config))
 
-        return hooked
-
-    return hook
+    return hooked
 
 
 def _merged(*configs: RunnableConfig | None) -> RunnableConfig:
@@ -112,7 +107,7 @@ def _merged(*configs: RunnableConfig | None) -> RunnableConfig:
 
 
 _CALLS = {"invoke": _invoke, "ainvoke": _ainvoke}
-_STREAMS = {"stream": _stream(_steps), "astream": _stream(_asteps)}
+_STREAMS = {"stream": partial(_stream, _steps), "astream": partial(_stream, _asteps)}
 _HOOKS: dict[tuple[str, str], Mapping[str, Callable[[_Method], _Method]]] = {
     ("langchain_core.retrievers", "BaseRetriever"): _CALLS,
     ("langchain_classic.chains.base", "Chain"): _CALLS,

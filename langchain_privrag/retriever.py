@@ -16,7 +16,7 @@ from pydantic import ConfigDict, Field, model_validator
 from langchain_privrag.arguments import checked_vault
 from langchain_privrag.included import included
 from langchain_privrag.searching import SIMILARITY, Search
-from privrag import InvalidValueError, Vault
+from privrag import Corpus, InvalidValueError, Vault
 
 
 class PrivRAGRetriever(BaseRetriever):
@@ -49,10 +49,10 @@ class PrivRAGRetriever(BaseRetriever):
         self._search((), {})
         return self
 
-    def _search(self, groups: object, options: dict[str, Any]) -> Search:
+    def _search(self, groups: tuple[Vault | Corpus, ...], options: dict[str, Any]) -> Search:
         fields = {"k": self.k, "filter": self.filter, "public": self.public}
         merged = {**fields, "include": self.include, **self.search_kwargs, **options}
-        merged["include"] = included(merged["include"]) + included(groups)
+        merged["include"] = included(merged["include"]) + groups
         return Search(self.search_type, merged)
 
     # The vault is read from the config here and handed down as an argument. Further down,
@@ -96,7 +96,7 @@ class PrivRAGRetriever(BaseRetriever):
         return found.documents
 
 
-def _caller(config: RunnableConfig) -> tuple[Vault, object]:
+def _caller(config: RunnableConfig) -> tuple[Vault, tuple[Vault | Corpus, ...]]:
     configurable = config.get("configurable", {})
     if configurable.get("vault") is None:
         raise InvalidValueError(

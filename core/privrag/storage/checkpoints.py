@@ -60,18 +60,15 @@ class Checkpoints:
                     " PRIMARY KEY (scope, subject)) WITHOUT ROWID"
                 )
 
-    def _failure(self, error: Exception) -> StorageError:
-        return StorageError(
-            f"cannot keep checkpoints in {self._folder} ({error}): "
-            "set PRIVRAG_STATE_DIR or state_dir= to a writable folder that persists"
-        )
-
     @contextmanager
     def _explained(self) -> Iterator[None]:
         try:
             yield
         except (OSError, PrivRAGError) as error:
-            raise self._failure(error) from error
+            raise StorageError(
+                f"cannot keep checkpoints in {self._folder} ({error}): "
+                "set PRIVRAG_STATE_DIR or state_dir= to a writable folder that persists"
+            ) from error
 
     def get(self, subject: bytes) -> Checkpoint | None:
         return self.get_many([subject])[subject]

@@ -3,16 +3,9 @@
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Sequence
 from contextlib import AbstractContextManager
-from functools import lru_cache
 from typing import Any, ClassVar, TypeAlias
 
 Row: TypeAlias = tuple[Any, ...]
-
-
-@lru_cache(maxsize=16)
-def listed(count: int) -> str:
-    """The first parameters, as a table to join on `column1`. For IN, SQLite would build one."""
-    return f"(VALUES {', '.join(f'(?{number + 1})' for number in range(count))}) AS listed"
 
 
 class Executor(ABC):

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from privrag import limits
 from privrag.errors import IntegrityError
-from privrag.storage.database import Database, Executor, Row, listed
+from privrag.storage.database import Database, Executor, Row
 
 _MAX_BOX = 64 << 20
 _MAX_TEXTS = limits.ENTRY_BYTES + _MAX_BOX
@@ -54,7 +54,9 @@ _CHANGES = f"""{_STATUS}
 
 @lru_cache(maxsize=32)
 def _head_tags(count: int, with_pages: bool) -> str:
-    heads = f"FROM {listed(count)} CROSS JOIN privrag_heads WHERE vault = column1"
+    """The first parameters are a table to join on `column1`. For IN, SQLite would build one."""
+    vaults = ", ".join(f"(?{number + 1})" for number in range(count))
+    heads = f"FROM (VALUES {vaults}) AS listed CROSS JOIN privrag_heads WHERE vault = column1"
     if not with_pages:
         return f"SELECT vault, substr(tag, 1, 33) {heads}"
     return f"""SELECT {_HEAD}, vault, substr(tag, 1, 33), {_NOTHING}, {_NOTHING} {heads}
