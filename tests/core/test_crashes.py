@@ -14,6 +14,7 @@ import pytest
 
 from privrag import AuthenticationError, Key, KnowledgeBase, StorageError
 from tests.support import ledger
+from tests.support.holder import holding, is_postgres
 from tests.support.needs import need
 from tests.support.notes import add, held, nearest, numbered
 from tests.support.postgres import Postgres, find_binaries
@@ -92,7 +93,9 @@ def test_kill_9_while_rekeying(kb, url, master, scheme, small_pages, whose):
     kb.close()
     for _ in range(rounds(2)):
         kill_at_work(pick, confirmed, [(rekeyer,)])
-        time.sleep(0.05)  # for a commit that was on its way to the server
+        if is_postgres(url):  # wait for a commit that was on its way to the server
+            with holding(url) as holder:
+                holder.run("DO $$ BEGIN LOCK TABLE privrag_heads; END $$")
         try:
             opened, own = enter(confirmed[0])
         except AuthenticationError:
